@@ -1,0 +1,103 @@
+"""The edits that every rewrite is made of. Each costs what it touches, never a scan."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Sequence
+from dataclasses import replace
+
+from graphmill.ir.node import Node
+from graphmill.ir.value import Const, Value
+
+PROTECTIVE_MARKS = ("keep_precision", "no_fold")
+"""Marks that a node hands on to whatever replaces it."""
+
+
+def needs_copy(old: Value, new: Value) -> bool:
+    """Whether `old` is an output whose place `new` can take only behind an Identity.
+
+    That is so if `new` has to keep a name of its own, or is defined outside the graph.
+    """
+    if not old.is_output:
+        return False
+    if new.is_output or new.graph is not old.graph:
+        return True
+    return new.producer is None and not (isinstance(new, Const) and new.graph.owner is None)
+
+
+def substitute(pairs: Sequence[tuple[Value, Value]], *, by: str) -> None:
+    """Make all that reads the first value of each pair read the second, which it must equal."""
+    for old, new in pairs:
+        if old is new:
+            continue
+        for user, slot in list(old.uses):
+            if user is not new.producer:
+                _reroute(user, slot, old, new)
+        if old.is_output:
+            _take_output(old, _copy(old, new, by) if needs_copy(old, new) else new)
+
+
+def _reroute(user: Node, slot: int, old: Value, new: Value) -> None:
+    del old.uses[user, slot]
+    new.uses[user, slot] = None
+    user.inputs = (*user.inputs[:slot], new, *user.inputs[slot + 1 :])
+    if new.type != old.type or isinstance(new, Const):
+        user.mark_stale()
+
+
+def _copy(old: Value, new: Value, by: str) -> Value:
+    graph = old.graph
+    copy = Node(graph, "Identity", [new], outputs=[old.name], name=graph.fresh_name("Identity"))
+    copy.output.type = old.type
+    inherit(copy, [old.producer] if old.producer else [], by)
+    graph.insert(copy, before=old.producer)
+    return copy.output
+
+
+def _take_output(old: Value, new: Value) -> None:
+    new.name, new.declared = old.name, None
+    old.name = old.graph.fresh_name(old.name)
+    for graph in dict.fromkeys(old.output_of):
+        graph.set_outputs(
+            replace(port, value=new) if port.value is old else port for port in graph.output_ports
+        )
+
+
+def inherit(node: Node, replaced: Iterable[Node], by: str) -> None:
+    """Give a new node the provenance and the protective marks of those that it replaces."""
+    sources, rules = dict.fromkeys(node.sources), dict.fromkeys(node.rules)
+    for old in replaced:
+        sources.update(dict.fromkeys(old.sources))
+        rules.update(dict.fromkeys(old.rules))
+        node.marks |= {key: old.marks[key] for key in PROTECTIVE_MARKS if key in old.marks}
+    node.sources, node.rules = tuple(sources), tuple(rules | {by: None})
+
+
+def remove_dead(nodes: Iterable[Node]) -> list[Value]:
+    """Remove those of the nodes that nothing uses, and all that only they needed.
+
+    Returns the values that lost a user.
+    """
+    touched: list[Value] = []
+    pending = list(nodes)
+    while pending:
+        node = pending.pop()
+        if not node.is_live or any(value.is_used for value in node.outputs):
+            continue
+        reads = node.reads()
+        discard(node)
+        for value in reads:
+            touched.append(value)
+            if value.producer is not None:
+                pending.append(value.producer)
+            elif not value.is_used:
+                value.graph.initializers.pop(value, None)
+    return touched
+
+
+def discard(node: Node) -> None:
+    """Remove a node for good, with everything in its bodies."""
+    node.graph.remove(node)
+    for body in node.bodies:
+        body.set_outputs([])
+        for inner in body.nodes():
+            discard(inner)

@@ -1,0 +1,94 @@
+"""ONNX's operator schemas, in the form that the IR asks for."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from functools import cache
+
+import onnx
+
+from graphmill.ir.attributes import Attr, AttrKind, AttrValue
+
+RANDOM_OPS = frozenset(
+    {
+        "Bernoulli",
+        "Multinomial",
+        "RandomNormal",
+        "RandomNormalLike",
+        "RandomUniform",
+        "RandomUniformLike",
+    }
+)
+COMMUTATIVE_OPS = frozenset(
+    {"Add", "Mul", "And", "Or", "Xor", "Equal", "BitwiseAnd", "BitwiseOr", "BitwiseXor"}
+    | {"Max", "Min", "Sum", "Mean"}
+)
+REDUCE_OPS = frozenset(
+    f"Reduce{kind}"
+    for kind in "L1 L2 LogSum LogSumExp Max Mean Min Prod Sum SumSquare".split()  # noqa: SIM905
+)
+
+PARAMETERS: dict[str, tuple[str, ...]] = {
+    "Clip": ("min", "max"),
+    "DFT": ("axis",),
+    "Dropout": ("ratio", "training_mode"),
+    "Pad": ("pads", "value", "axes"),
+    "Resize": ("roi", "scales", "sizes"),
+    "Slice": ("starts", "ends", "axes", "steps"),
+    "Split": ("split",),
+    "Squeeze": ("axes",),
+    "TopK": ("k",),
+    "Unsqueeze": ("axes",),
+    "Upsample": ("scales",),
+    **dict.fromkeys(REDUCE_OPS, ("axes",)),
+}
+"""Settings that are an attribute or an input, or stand at another input, depending on the opset."""
+
+_PARAMETER_OF_INPUT = {"constant_value": "value", "K": "k"}
+
+
+@dataclass(frozen=True)
+class Schema:
+    onnx: onnx.defs.OpSchema
+    since: int
+    input_index: dict[str, int]
+    """The position of each input by name. Parameters go by their names in `PARAMETERS`."""
+    attribute_kinds: dict[str, AttrKind]
+    defaults: dict[str, Attr]
+
+
+def qualified(domain: str, op_type: str) -> str:
+    """`Relu` for a standard operator and `domain::Relu` for any other, so none is mistaken."""
+    return op_type if domain in ("", "ai.onnx") else f"{domain}::{op_type}"
+
+
+@cache
+def find_schema(op: str, version: int) -> Schema | None:
+    """The schema of a qualified operator at a version of its domain, if ONNX has one."""
+    domain, _, op_type = op.rpartition("::")
+    try:
+        schema = onnx.defs.get_schema(op_type, version, domain)
+    except onnx.defs.SchemaError:
+        return None
+    attributes = schema.attributes
+    return Schema(
+        onnx=schema,
+        since=schema.since_version,
+        input_index={
+            _PARAMETER_OF_INPUT.get(port.name, port.name): index
+            for index, port in enumerate(schema.inputs)
+        },
+        attribute_kinds={name: AttrKind(int(spec.type)) for name, spec in attributes.items()},
+        defaults={
+            name: Attr.of(_default(spec.default_value), AttrKind(int(spec.type)))
+            for name, spec in attributes.items()
+            if spec.default_value.type
+        },
+    )
+
+
+def _default(proto: onnx.AttributeProto) -> AttrValue:
+    value = onnx.helper.get_attribute_value(proto)
+    if isinstance(value, list):
+        return tuple(item.decode() if isinstance(item, bytes) else item for item in value)
+    return value.decode() if isinstance(value, bytes) else value  # type: ignore[no-any-return]

@@ -1,0 +1,23 @@
+"""One model to build."""
+
+from pathlib import Path
+
+from pydantic import BaseModel, ConfigDict
+
+from graphmill.planning.options import Options
+
+
+class Job(BaseModel):
+    """Paths are absolute, and symbolic links in them are not resolved."""
+
+    model_config = ConfigDict(frozen=True)
+
+    name: str
+    """The source's path relative to the zoo, with forward slashes."""
+    source: Path
+    target: Path
+    destination: Path
+    """The folder whose `.graphmill` holds the target's record."""
+    samples: tuple[Path, ...] = ()
+    """The files of `NAME.inputs`, sorted."""
+    options: Options = Options()

@@ -1,0 +1,75 @@
+"""What a run found and did."""
+
+from enum import StrEnum
+from typing import Protocol
+
+from pydantic import BaseModel, JsonValue
+
+
+class Status(StrEnum):
+    VERIFIED = "verified"
+    UNVERIFIED = "unverified"
+    UP_TO_DATE = "up-to-date"
+    FAILED = "failed"
+
+
+class PassResult(BaseModel):
+    """One step of a model's pipeline."""
+
+    name: str
+    seconds: float = 0
+    cached: bool = False
+    changed: bool = False
+    nodes_after: int | None = None
+    fired: dict[str, int] = {}
+    """How often each rule fired."""
+    declined: dict[str, dict[str, int]] = {}
+    """How often each rule declined, by reason."""
+    results: dict[str, JsonValue] = {}
+    """What passes such as `hash` report."""
+
+
+class ModelResult(BaseModel):
+    """Node counts include bodies, count a local function's call as its body, and omit Constant."""
+
+    name: str
+    status: Status
+    reason: str | None = None
+    """Why the model failed, or was not verified."""
+    warnings: list[str] = []
+    nodes_before: int | None = None
+    nodes_after: int | None = None
+    bytes_before: int | None = None
+    bytes_after: int | None = None
+    """Sizes include external data."""
+    max_error: float | None = None
+    """The largest difference measured, as a share of that output's largest magnitude."""
+    seconds: float = 0
+    tasks_run: int = 0
+    tasks_cached: int = 0
+    disabled_rules: list[str] = []
+    """Rules that were switched off for this model because they changed its results."""
+    operators_before: dict[str, int] = {}
+    operators_after: dict[str, int] = {}
+    passes: list[PassResult] = []
+
+
+class ZooResult(BaseModel):
+    models: list[ModelResult]
+    """Sorted by name."""
+    seconds: float = 0
+
+    @property
+    def failed(self) -> list[ModelResult]:
+        return [model for model in self.models if model.status is Status.FAILED]
+
+
+class Listener(Protocol):
+    """Follows a run, in the process that started it."""
+
+    def started(self, name: str) -> None: ...
+
+    def stepped(self, name: str, step: str) -> None:
+        """The model has begun this pass or stage."""
+
+    def finished(self, result: ModelResult) -> None: ...

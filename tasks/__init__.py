@@ -1,0 +1,1 @@
+"""Prefect tasks and their cache policy."""
