@@ -4,6 +4,9 @@ from pathlib import Path
 
 from pydantic import BaseModel, ConfigDict, Field
 
+SCHEDULING_OPTIONS = ("only", "exclude", "jobs", "timeout", "direct", "force", "cache_dir")
+"""These change no model's result. A change to any other option makes every output stale."""
+
 
 class Options(BaseModel):
     """How to optimize, verify and schedule the models of a run."""

@@ -1,0 +1,105 @@
+"""What an output's external data files are called."""
+
+import os
+import re
+from collections.abc import Iterable, Iterator
+from contextlib import suppress
+from functools import cache
+from itertools import count
+from pathlib import Path, PurePosixPath
+
+from graphmill.planning.job import Job
+from graphmill.planning.records import read_record
+from graphmill.planning.sources import file_id, is_model_name
+
+# A tensor's entry `location` in protobuf's wire format, up to the length of its value.
+_LOCATION = re.compile(rb"\n\x08location\x12([\x00-\x7f]|[\x80-\xff][\x00-\x7f])")
+_CHUNK = 1 << 20
+_LONGEST_ENTRY = 1 << 15
+
+
+def data_file_names(job: Job, names: list[str]) -> dict[str, str]:
+    """The output's name for each of the source's data files, relative to the model's folder.
+
+    A name is kept, since loaders expect it, unless another model shares the file or it would
+    overwrite a file that is not this output's. Sharing is judged from the sources, so the
+    order of the jobs plays no part.
+    """
+    claims = Claims(job, names)
+    kept = {name for name in names if claims.may_keep(name) and claims.may_write(name)}
+    derived = (
+        name
+        for name in (f"{job.target.name}{f'.{n}' if n else ''}.data" for n in count())
+        if name not in kept and claims.may_write(name)
+    )
+    chosen = {name: name if name in kept else next(derived) for name in sorted(set(names))}
+    return {name: chosen[name] for name in names}
+
+
+class Claims:
+    """Which files beside a job's source and target belong to that job."""
+
+    def __init__(self, job: Job, source_data: Iterable[str]) -> None:
+        self._job = job
+        self._sources = {file_id(job.source.parent / n) for n in (job.source.name, *source_data)}
+        record = read_record(job)
+        self._recorded = set(record.output_data if record else ())
+        self._models_in = cache(_models_in)
+        self._data_of = cache(_data_of)
+
+    def may_keep(self, name: str) -> bool:
+        """Of the sources that share a file, only the one that it is named after keeps the name."""
+        source, parts = self._job.source, PurePosixPath(name).parts
+        if not parts or any(part.startswith(".") for part in parts) or is_model_name(parts[-1]):
+            return False
+        data = source.parent / name
+        zoo = source.parents[self._job.name.count("/")]
+        others = list(self._others(data, zoo, source))
+        namesakes = [m for m in (source, *others) if data.name.startswith(f"{m.stem}.")]
+        if max(namesakes, key=lambda model: (len(model.stem), model), default=None) == source:
+            return True
+        return not any(data in self._data_of(model) for model in others)
+
+    def may_write(self, name: str) -> bool:
+        target = self._job.target
+        data = target.parent / name
+        if data == target:
+            return False
+        if not os.path.lexists(data):
+            return True
+        if self.is_source(data):
+            return False
+        if name in self._recorded:
+            return True
+        # The record may be lost, but the earlier output still says which data is its own.
+        others = self._others(data, self._job.destination, target)
+        return data in self._data_of(target) and not any(data in self._data_of(m) for m in others)
+
+    def is_source(self, path: Path) -> bool:
+        return (identity := file_id(path)) is not None and identity in self._sources
+
+    def _others(self, data: Path, root: Path, own: Path) -> Iterator[Path]:
+        """The models that could refer to this file, which are those in the folders above it."""
+        for folder in data.parents:
+            if folder.is_relative_to(root):
+                yield from (model for model in self._models_in(folder) if model != own)
+
+
+def _models_in(folder: Path) -> list[Path]:
+    with suppress(OSError):
+        return [path for path in folder.iterdir() if is_model_name(path.name) and path.is_file()]
+    return []
+
+
+def _data_of(model: Path) -> set[Path]:
+    """Searches the bytes instead of parsing them. A false find costs no more than a new name."""
+    found: set[Path] = set()
+    with suppress(OSError), model.open("rb") as file:
+        window = b""
+        while chunk := file.read(_CHUNK):
+            window = window[-_LONGEST_ENTRY:] + chunk
+            for match in _LOCATION.finditer(window):
+                length = sum((byte & 0x7F) << 7 * place for place, byte in enumerate(match[1]))
+                name = window[match.end() : match.end() + length]
+                found.add(model.parent / name.decode(errors="replace"))
+    return found

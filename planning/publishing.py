@@ -1,0 +1,229 @@
+"""Moving a finished model into the destination, so that nobody sees a part of it.
+
+A build writes into a stage, a private folder under the destination. Publishing first writes
+down what it is about to do. From then on the steps can be repeated by anyone, which is how a
+later run completes the work of one that was killed.
+"""
+
+import os
+import shutil
+import stat
+from collections.abc import Iterator, Mapping
+from contextlib import ExitStack, contextmanager, suppress
+from pathlib import Path
+
+from pydantic import BaseModel
+
+from graphmill.planning.data_names import Claims, data_file_names
+from graphmill.planning.errors import PublishError
+from graphmill.planning.fingerprints import Fingerprint, after_rename, confirm, fingerprint
+from graphmill.planning.job import Job
+from graphmill.planning.records import (
+    STATE_FOLDER,
+    Conditions,
+    Record,
+    destination_lock,
+    read_record,
+    source_fingerprints,
+    target_name,
+    write_record,
+    write_whole,
+)
+from graphmill.planning.results import ModelResult
+
+__all__ = ["data_file_names", "publish", "recover", "source_fingerprints", "staging"]
+
+# What a stage holds.
+_FILES = "files"
+_OWNER = "owner.lock"
+_CONDITIONS = "conditions.json"
+_INTENT = "intent.json"
+
+
+class _Intent(BaseModel):
+    record: Record
+    obsolete: list[str]
+    """Data files of the earlier output that the new one does not use."""
+
+
+@contextmanager
+def staging(job: Job) -> Iterator[Path]:
+    """Where to write the model, with its external data beside it. Removed on leaving."""
+    from filelock import FileLock
+
+    stage = _stages(job.destination) / os.urandom(8).hex()
+    owner = FileLock(stage / _OWNER, thread_local=False)
+    with ExitStack() as cleanup:
+        with _explained(job):
+            # Taken first, so that a sample which changes during the build makes the output stale.
+            conditions = Conditions.of(job)
+            stage.parent.mkdir(parents=True, exist_ok=True)
+            with destination_lock(job.destination):
+                (stage / _FILES).mkdir(parents=True)
+                owner.acquire()
+            cleanup.callback(_discard, stage)
+            cleanup.callback(owner.release)
+            write_whole(stage / _CONDITIONS, conditions)
+        yield stage / _FILES / job.target.name
+
+
+def publish(
+    job: Job,
+    staged: Path,
+    data_files: list[str],
+    sources: Mapping[str, Fingerprint],
+    result: ModelResult,
+) -> None:
+    """Replace the job's output with the staged model and its data files, and record it.
+
+    `sources` is what `source_fingerprints` gave before the build. Raises PublishError.
+    """
+    stage = staged.parents[1]
+    with _explained(job):
+        source_data = _unchanged_sources(job, sources)
+        # The file that we made has the permissions that the user's umask gives.
+        mode = stat.S_IMODE((stage / _CONDITIONS).stat().st_mode)
+        outputs = {}
+        for name in (*data_files, staged.name):
+            if stat.S_IMODE((staged.parent / name).stat().st_mode) != mode:
+                (staged.parent / name).chmod(mode)
+            outputs[name] = fingerprint(staged.parent / name)
+
+        with destination_lock(job.destination):
+            _recover_stages(job.destination)
+            claims = Claims(job, source_data)
+            _prepare_places(job, staged, data_files, claims)
+            earlier = read_record(job)
+            _spare_equal_files(job, staged, outputs, earlier)
+            record = Record(
+                target=target_name(job),
+                conditions=Conditions.model_validate_json((stage / _CONDITIONS).read_bytes()),
+                source=source_data.pop(job.source.name),
+                source_data=source_data,
+                output=outputs.pop(staged.name),
+                output_data=outputs,
+                result=result,
+            )
+            obsolete = [
+                name
+                for name, known in (earlier.output_data if earlier else {}).items()
+                if name not in outputs
+                and ".." not in Path(name).parts
+                and not Path(name).is_absolute()
+                and claims.may_write(name)
+                and confirm(job.target.parent / name, known)
+            ]
+            write_whole(stage / _INTENT, _Intent(record=record, obsolete=obsolete))
+            _carry_out(job.destination, stage)
+
+
+def recover(destination: Path) -> None:
+    """Complete the publications of killed runs and sweep their stages away, if we may write."""
+    with suppress(OSError):
+        if any(_stages(destination).iterdir()):
+            with destination_lock(destination):
+                _recover_stages(destination)
+
+
+def _unchanged_sources(job: Job, sources: Mapping[str, Fingerprint]) -> dict[str, Fingerprint]:
+    unchanged = {}
+    for name, known in sources.items():
+        if (present := confirm(job.source.parent / name, known)) is None:
+            raise PublishError(f"{name} changed while the model was being built; run again")
+        unchanged[name] = present
+    return unchanged
+
+
+def _prepare_places(job: Job, staged: Path, data_files: list[str], claims: Claims) -> None:
+    """Find out what would stop a rename while the earlier output is still in place."""
+    for name in data_files:
+        if not claims.may_write(name):
+            raise PublishError(f"{job.target.parent / name} belongs to another model; run again")
+    if claims.is_source(job.target):
+        raise PublishError(f"{job.target} is a file of the source; choose another destination")
+    for folder in {(job.target.parent / name).parent for name in (*data_files, staged.name)}:
+        folder.mkdir(parents=True, exist_ok=True)
+        if not os.access(folder, os.W_OK):
+            raise PublishError(f"cannot write to {folder}: Permission denied")
+        if folder.stat().st_dev != staged.parent.stat().st_dev:
+            raise PublishError(
+                f"{folder} is on another file system than {job.destination}; "
+                "give it a run of its own"
+            )
+
+
+def _spare_equal_files(
+    job: Job, staged: Path, outputs: dict[str, Fingerprint], earlier: Record | None
+) -> None:
+    """Unstage the files whose bytes are already published, and note their status there."""
+    known = {**earlier.output_data, staged.name: earlier.output} if earlier else {}
+    all_equal = True
+    for name, new in outputs.items():  # The model comes last.
+        ours, theirs = staged.parent / name, job.target.parent / name
+        present = None
+        if theirs.is_file() and theirs.stat().st_size == ours.stat().st_size:
+            with suppress(OSError):
+                present = fingerprint(theirs, known.get(name))
+        if present is None or present.digest != new.digest:
+            all_equal = False
+        elif ours != staged or all_equal:  # New data withdraws the model, however equal.
+            ours.unlink()
+            outputs[name] = present
+
+
+def _carry_out(destination: Path, stage: Path) -> None:
+    """Every step may already have been done. The caller holds the destination's lock."""
+    intent = _Intent.model_validate_json((stage / _INTENT).read_bytes())
+    record, files = intent.record, stage / _FILES
+    target = destination / record.target
+
+    # Two files cannot be renamed at once, so a reader finds no model rather than a mixed pair.
+    if waiting := [name for name in record.output_data if (files / name).exists()]:
+        target.unlink(missing_ok=True)
+    for name in waiting:
+        (files / name).replace(target.parent / name)
+    if (files / target.name).exists():
+        (files / target.name).replace(target)
+
+    for name in intent.obsolete:
+        (target.parent / name).unlink(missing_ok=True)
+    record.output = after_rename(target, record.output)
+    for name, known in record.output_data.items():
+        record.output_data[name] = after_rename(target.parent / name, known)
+    write_record(destination, record)
+    (stage / _INTENT).unlink()
+
+
+def _recover_stages(destination: Path) -> None:
+    from filelock import FileLock
+
+    for stage in _stages(destination).iterdir():
+        # An intent is written and carried out under the lock that we hold, so this one was cut off.
+        if (stage / _INTENT).exists():
+            with suppress(OSError, ValueError):  # The record will not hold, so it is built again.
+                _carry_out(destination, stage)
+            (stage / _INTENT).unlink(missing_ok=True)
+        with suppress(OSError):  # Timeout is one: the stage's owner is alive.
+            with FileLock(stage / _OWNER, blocking=False):
+                pass
+            shutil.rmtree(stage)
+
+
+def _discard(stage: Path) -> None:
+    if (stage / _INTENT).exists():
+        recover(stage.parents[2])
+    else:
+        shutil.rmtree(stage, ignore_errors=True)
+
+
+def _stages(destination: Path) -> Path:
+    return destination / STATE_FOLDER / "staging"
+
+
+@contextmanager
+def _explained(job: Job) -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        path = error.filename2 or error.filename or job.target
+        raise PublishError(f"{path}: {error.strerror}") from None

@@ -1,0 +1,68 @@
+"""Finding the models of a zoo, and their samples."""
+
+import os
+from collections.abc import Iterator
+from fnmatch import fnmatchcase
+from pathlib import Path, PurePosixPath
+
+from graphmill.planning.errors import UsageError
+from graphmill.planning.options import Options
+
+FileId = tuple[int, int]
+
+
+def file_id(path: Path) -> FileId | None:
+    """Equal for all the names of one file or folder; None if there is none."""
+    try:
+        status = path.stat()
+    except OSError:
+        return None
+    return status.st_dev, status.st_ino
+
+
+def is_model_name(name: str) -> bool:
+    return name.lower().endswith(".onnx") and not name.startswith(".")
+
+
+def find_models(zoo: Path, *, skip: Path) -> Iterator[Path]:
+    """Follows links, and enters neither hidden folders nor `skip`."""
+    pending = [(zoo, {file_id(zoo), file_id(skip)})]
+    while pending:
+        folder, closed = pending.pop()
+        try:
+            entries = list(os.scandir(folder))
+        except OSError as error:
+            raise UsageError(f"cannot read the folder {folder}: {error.strerror}") from None
+        for entry in entries:
+            path = folder / entry.name
+            if entry.name.startswith("."):
+                continue
+            if os.path.isdir(path):  # noqa: PTH112 - unlike Path.is_dir, it never raises.
+                if (identity := file_id(path)) not in closed:
+                    pending.append((path, closed | {identity}))
+            # A dangling link is a model that fails, not one to pass over in silence.
+            elif is_model_name(entry.name):
+                yield path
+
+
+def find_samples(model: Path) -> tuple[Path, ...]:
+    folder = model.with_name(f"{model.stem}.inputs")
+    if file_id(folder) is None:
+        return ()
+    return tuple(sorted(path for path in folder.glob("*.npz") if path.name[0] != "."))
+
+
+def is_selected(name: str, options: Options) -> bool:
+    if options.only and not _matches(name, options.only):
+        return False
+    return not _matches(name, options.exclude)
+
+
+def _matches(name: str, globs: tuple[str, ...]) -> bool:
+    """A glob names a model, with or without its suffix, or a folder above it. `*` crosses `/`."""
+    path = PurePosixPath(name)
+    forms = [name, str(path.with_suffix("")), *map(str, path.parents[:-1])]
+    patterns = [str(PurePosixPath(glob)) for glob in globs]
+    # `**/` stands for any number of folders, which may be none.
+    patterns += [pattern.replace("**/", "") for pattern in patterns]
+    return any(form == glob or fnmatchcase(form, glob) for form in forms for glob in patterns)
