@@ -78,9 +78,9 @@ def find_schema(op: str, version: int) -> Schema | None:
             _PARAMETER_OF_INPUT.get(port.name, port.name): index
             for index, port in enumerate(schema.inputs)
         },
-        attribute_kinds={name: AttrKind(int(spec.type)) for name, spec in attributes.items()},
+        attribute_kinds={name: AttrKind(spec.type.value) for name, spec in attributes.items()},
         defaults={
-            name: Attr.of(_default(spec.default_value), AttrKind(int(spec.type)))
+            name: Attr.of(_default(spec.default_value), AttrKind(spec.type.value))
             for name, spec in attributes.items()
             if spec.default_value.type
         },
@@ -91,4 +91,4 @@ def _default(proto: onnx.AttributeProto) -> AttrValue:
     value = onnx.helper.get_attribute_value(proto)
     if isinstance(value, list):
         return tuple(item.decode() if isinstance(item, bytes) else item for item in value)
-    return value.decode() if isinstance(value, bytes) else value  # type: ignore[no-any-return]
+    return value.decode() if isinstance(value, bytes) else value
