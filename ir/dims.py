@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
@@ -50,6 +51,11 @@ class Expr:
 
     __repr__ = __str__
 
+    @property
+    def variables(self) -> frozenset[str]:
+        """The plain symbols, those inside calls too."""
+        return _variables(self)
+
 
 Dim: TypeAlias = int | Expr
 Shape: TypeAlias = tuple[Dim, ...]
@@ -79,6 +85,15 @@ def static(dims: Iterable[Dim | None] | None) -> tuple[int, ...] | None:
     given = tuple(dims)
     sizes = tuple(dim for dim in given if isinstance(dim, int))
     return sizes if len(sizes) == len(given) else None
+
+
+def is_positive(dim: Dim) -> bool:
+    return all(factor >= 0 for _, factor in _terms(dim - 1))
+
+
+@lru_cache(maxsize=4096)
+def _variables(dim: Expr) -> frozenset[str]:
+    return frozenset(re.findall(r"[A-Za-z_]\w*\b(?!\()", str(dim)))
 
 
 def _terms(dim: Dim) -> tuple[tuple[Monomial, int], ...]:
