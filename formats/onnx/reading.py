@@ -1,0 +1,70 @@
+"""Reading a model's file without reading its weights."""
+
+from __future__ import annotations
+
+import secrets
+import stat
+from os import PathLike
+from pathlib import Path
+
+import onnx
+from google.protobuf.message import DecodeError
+
+from graphmill.formats.onnx import wire
+from graphmill.formats.onnx.external import LFS_POINTER, checked_location, entries_of
+from graphmill.formats.onnx.importer import import_model
+from graphmill.formats.onnx.tensors import Cut, tensors_of
+from graphmill.ir import Graph, ModelError
+from graphmill.ir.tensor import Span
+
+_IR_VERSION_TAG = b"\x08"
+
+
+def read_model(path: str | PathLike[str], *, infer: bool = True) -> Graph:
+    """Import a file. Large weights stay where they are, so the files must outlive the graph."""
+    path = Path(path).absolute()
+    skeleton, cuts = _read_skeleton(path)
+    return import_model(skeleton, path.parent, cuts, infer=infer)
+
+
+def data_files_of(path: str | PathLike[str]) -> list[str]:
+    """All data files that a model's file refers to, relative to its folder. None is opened."""
+    skeleton, _ = _read_skeleton(Path(path))
+    external = [t for t in tensors_of(skeleton) if t.data_location == onnx.TensorProto.EXTERNAL]
+    return sorted({checked_location(entries_of(t).get("location", "")) for t in external})
+
+
+def _read_skeleton(path: Path) -> tuple[onnx.ModelProto, dict[bytes, Cut]]:
+    """The model with a token in the place of each large payload, and what the tokens stand for."""
+    cuts: dict[bytes, Cut] = {}
+
+    def cut(field: wire.Field) -> tuple[int, bytes]:
+        token = secrets.token_bytes(16)  # Random, so that no real payload is taken for one.
+        cuts[token] = Cut(field.number, Span(path, field.start, field.stop - field.start))
+        return wire.RAW_DATA, token
+
+    head = b""
+    not_a_model = ModelError(f"{path.name} is not an ONNX model, or is damaged")
+    try:
+        status = path.stat()
+        if not stat.S_ISREG(status.st_mode):
+            raise ModelError(f"{path.name} is not a file")
+        with path.open("rb") as file:
+            head = file.read(len(LFS_POINTER))
+            if not head:
+                raise ModelError(f"{path.name} is empty; copy or download it again")
+            if head == LFS_POINTER:
+                raise ModelError(
+                    f'{path.name} is a Git LFS pointer, not a model; run "git lfs pull"'
+                )
+            pieces = wire.swap_payloads(file, status.st_size, cut)
+        skeleton = onnx.ModelProto.FromString(wire.join(pieces))
+    except OSError as error:
+        raise ModelError(f"cannot read {path.name}: {error.strerror}") from None
+    except DecodeError as error:
+        if isinstance(error, wire.Truncated) and head.startswith(_IR_VERSION_TAG):
+            raise ModelError(f"{path.name} is truncated; copy or download it again") from None
+        raise not_a_model from None
+    if not skeleton.HasField("graph"):
+        raise not_a_model
+    return skeleton, cuts
