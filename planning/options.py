@@ -1,11 +1,16 @@
 """The options of a run. This one model gives the flags, their help and Prefect's form."""
 
+from collections.abc import Callable, Mapping
 from pathlib import Path
 
-from pydantic import BaseModel, ConfigDict, Field
+from pydantic import BaseModel, ConfigDict, Field, ValidationError, field_validator
+
+from graphmill.planning.errors import UsageError
 
 SCHEDULING_OPTIONS = ("only", "exclude", "jobs", "timeout", "direct", "force", "cache_dir")
 """These change no model's result. A change to any other option makes every output stale."""
+COMPARING_OPTIONS = ("rtol", "atol", "seed", "provider")
+"""These say how two models are compared."""
 
 
 class Options(BaseModel):
@@ -16,9 +21,9 @@ class Options(BaseModel):
     passes: str | None = None
     """Run these instead of the default recipe: `A,B:key=value`."""
     enable: tuple[str, ...] = ()
-    """Passes and rules to switch on."""
+    """Passes and rules to switch on: `A,B`."""
     disable: tuple[str, ...] = ()
-    """Passes and rules to switch off."""
+    """Passes and rules to switch off: `A,B`."""
 
     verify: bool = True
     """Run source and result in onnxruntime and compare them before publishing."""
@@ -47,3 +52,34 @@ class Options(BaseModel):
     """Build even the models that are up to date."""
     cache_dir: Path | None = None
     """The folder of the cache. The default is under GRAPHMILL_HOME."""
+
+    @field_validator("enable", "disable", "only", "exclude", mode="before")
+    @classmethod
+    def _one_or_several(cls, value: object) -> object:
+        return (value,) if isinstance(value, str) else value
+
+    @field_validator("enable", "disable")
+    @classmethod
+    def _split_at_commas(cls, items: tuple[str, ...]) -> tuple[str, ...]:
+        """Sorted, so that another order of the same names leaves the outputs up to date."""
+        return tuple(sorted({name.strip() for item in items for name in item.split(",")} - {""}))
+
+
+def override(
+    options: Options | None, values: Mapping[str, object], spell: Callable[[str], str] = str
+) -> Options:
+    """Raises UsageError, in which `spell` writes an option's name as the user did."""
+    try:
+        return Options.model_validate({**dict(options or ()), **values})
+    except ValidationError as invalid:
+        error = invalid.errors()[0]
+    name = str(error["loc"][0])
+    if name not in Options.model_fields:
+        from difflib import get_close_matches
+
+        nearest = get_close_matches(name, Options.model_fields, n=1)
+        hint = f'; did you mean "{spell(nearest[0])}"?' if nearest else ""
+        raise UsageError(f'unknown option "{spell(name)}"{hint}')
+    raise UsageError(
+        f"{spell(name)} is {error['input']}, but {error['msg'].replace('Input', 'it')}"
+    )

@@ -31,7 +31,7 @@ class Conditions(BaseModel):
 
 
 class Record(BaseModel):
-    format: Literal[1] = 1
+    format_version: Literal[1] = 1
     target: str
     """The output's path relative to the destination."""
     conditions: Conditions

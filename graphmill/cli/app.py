@@ -1,0 +1,46 @@
+"""The commands, and how their errors reach the user."""
+
+from collections.abc import Sequence
+
+from cyclopts import App, CycloptsError, Parameter
+
+import graphmill
+from graphmill.cli.optimize import optimize
+from graphmill.planning.errors import UsageError
+from graphmill.reports.terminal import Terminal, cell
+
+FAILED = 1
+USAGE_ERROR = 2
+
+
+def run(arguments: Sequence[str]) -> int:
+    app = App(
+        name="graphmill",
+        help="A build system for model zoos: optimize, verify and publish ONNX models.",
+        version=lambda: graphmill.__version__,
+        console=Terminal(),
+        default_parameter=Parameter(negative=(), json_list=False),
+    )
+    for place, command in enumerate([optimize]):
+        app.command(command, sort_key=place)
+    try:
+        function, bound, _ = app.parse_args(arguments, print_error=False, exit_on_error=False)
+        return function(*bound.args, **bound.kwargs) or 0
+    except CycloptsError as error:
+        return _complain(" ".join(str(error).split()), USAGE_ERROR)
+    except UsageError as error:
+        return _complain(str(error), USAGE_ERROR)
+    except OSError as error:
+        cause = error.strerror or str(error)
+        return _complain(f"{error.filename}: {cause}" if error.filename else cause, FAILED)
+    except Exception as error:
+        from graphmill.ir import ModelError  # Not above, since it brings numpy with it.
+
+        if not isinstance(error, ModelError):
+            raise
+        return _complain(str(error), FAILED)
+
+
+def _complain(message: str, status: int) -> int:
+    Terminal(stderr=True).lines([cell("") + cell("graphmill: ", "bold red") + cell(message)])
+    return status

@@ -1,0 +1,72 @@
+"""Flags made from the fields of Options, so that an option is defined once."""
+
+import inspect
+from collections.abc import Callable, Iterable, Mapping
+from typing import Annotated, TypeVar
+
+from cyclopts import Group, Parameter
+
+from graphmill.planning.options import COMPARING_OPTIONS, SCHEDULING_OPTIONS, Options, override
+
+Command = TypeVar("Command", bound=Callable[..., int])
+
+_RECIPE = Group("Passes", sort_key=1)
+_VERIFICATION = Group("Verification", sort_key=2)
+_SCHEDULING = Group("Running", sort_key=3)
+OUTPUT = Group("Output", sort_key=4)
+
+AsJson = Annotated[
+    bool, Parameter(name="--json", group=OUTPUT, show_default=False, help="Print JSON instead.")
+]
+
+_METAVARS = {
+    "passes": "LIST",
+    "enable": "NAMES",
+    "disable": "NAMES",
+    "provider": "NAME",
+    "only": "GLOB",
+    "exclude": "GLOB",
+    "timeout": "SECONDS",
+    "cache_dir": "DIR",
+}
+
+
+def option_flags(names: Iterable[str]) -> Callable[[Command], Command]:
+    """Give the command a flag for each of these options, which it receives in its `**flags`."""
+
+    def decorate(command: Command) -> Command:
+        signature = inspect.signature(command)
+        own = [p for p in signature.parameters.values() if p.kind is not p.VAR_KEYWORD]
+        parameters = [*own, *map(_flag, names)]
+        command.__signature__ = signature.replace(parameters=parameters)  # type: ignore[attr-defined]
+        command.__annotations__ = {parameter.name: parameter.annotation for parameter in parameters}
+        return command
+
+    return decorate
+
+
+def options_from(flags: Mapping[str, object]) -> Options:
+    return override(None, flags, spell=lambda name: f"--{name.replace('_', '-')}")
+
+
+def _flag(name: str) -> inspect.Parameter:
+    field = Options.model_fields[name]
+    if name in SCHEDULING_OPTIONS:
+        group = _SCHEDULING
+    else:
+        group = _VERIFICATION if name in ("verify", "strict", *COMPARING_OPTIONS) else _RECIPE
+    settings = Parameter(
+        help=field.description,
+        group=group,
+        metavar=_METAVARS.get(name),
+        env_var=f"GRAPHMILL_{name.upper()}",
+        show_env_var=False,
+        show_default=field.default not in (None, ()) and field.default is not False,
+        negative=f"--no-{name}" if field.default is True else (),
+    )
+    return inspect.Parameter(
+        name,
+        inspect.Parameter.KEYWORD_ONLY,
+        default=field.default,
+        annotation=Annotated[field.annotation, settings],
+    )

@@ -1,0 +1,42 @@
+"""Numbers as people read them."""
+
+_UNITS = ("B", "kB", "MB", "GB", "TB")
+
+
+def size(count: int) -> str:
+    unit = _unit(count)
+    return f"{_scaled(count, unit)} {_UNITS[unit]}"
+
+
+def size_change(before: int, after: int, arrow: str) -> str:
+    if (unit := _unit(before)) == _unit(after):
+        return f"{_scaled(before, unit)} {arrow} {size(after)}"
+    return f"{size(before)} {arrow} {size(after)}"
+
+
+def percent_change(before: int, after: int) -> str:
+    share = after / before - 1 if before else 0
+    return "0%" if abs(share) < 0.0005 else f"{share:+.{int(abs(share) < 0.1)}%}"
+
+
+def duration(seconds: float) -> str:
+    if seconds < 99.95:
+        return f"{seconds:.1f} s"
+    return f"{seconds:.0f} s" if seconds < 999.5 else f"{seconds / 60:.0f} min"
+
+
+def error(value: float) -> str:
+    return f"{value:.1e}".replace("e-0", "e-").replace("e+0", "e") if value else "0"
+
+
+def plural(count: int, noun: str) -> str:
+    return f"{count} {noun}{'' if count == 1 else 's'}"
+
+
+def _unit(count: int) -> int:
+    return sum(count >= 999.5 * 1000**unit for unit in range(len(_UNITS) - 1))
+
+
+def _scaled(count: int, unit: int) -> str:
+    """Three digits, with trailing zeros."""
+    return f"{count / 1000**unit:#.3g}".rstrip(".") if unit else str(count)

@@ -1,0 +1,104 @@
+"""What a run prints when it ends."""
+
+import json
+from collections import Counter, defaultdict
+
+from rich.text import Text
+
+from graphmill.planning.results import ModelResult, Status, ZooResult
+from graphmill.reports import figures
+from graphmill.reports.terminal import Terminal, cell
+
+STATUS_STYLES = {
+    Status.VERIFIED: "green",
+    Status.UNVERIFIED: "yellow",
+    Status.UP_TO_DATE: "dim",
+    Status.FAILED: "bold red",
+}
+
+
+def print_summary(terminal: Terminal, result: ZooResult) -> None:
+    models = result.models
+    if len(models) == 1 and models[0].status is not Status.FAILED:
+        _print_operators(terminal, models[0])
+    terminal.table(
+        ("Model", "Nodes", "Size", "Error", "Time", "Status"),
+        [_row(model, terminal.arrow) for model in models],
+        right=(1, 2, 3, 4),
+    )
+    _print_notes(terminal, models)
+    terminal.lines([Text()])
+    terminal.paragraph(_totals(result, terminal.arrow))
+
+
+def _row(model: ModelResult, arrow: str) -> list[Text]:
+    nodes = size = "-"
+    if model.nodes_before is not None and model.nodes_after is not None:
+        nodes = f"{model.nodes_before} {arrow} {model.nodes_after}"
+    if model.bytes_before is not None and model.bytes_after is not None:
+        size = figures.size_change(model.bytes_before, model.bytes_after, arrow)
+    return [
+        cell(model.name),
+        cell(nodes),
+        cell(size),
+        cell("-" if model.max_error is None else figures.error(model.max_error)),
+        cell("-" if model.status is Status.UP_TO_DATE else figures.duration(model.seconds)),
+        cell(model.status, STATUS_STYLES[model.status]),
+    ]
+
+
+def _print_operators(terminal: Terminal, model: ModelResult) -> None:
+    before, after = Counter(model.operators_before), Counter(model.operators_after)
+    rows = []
+    for name in sorted(before | after, key=lambda name: (-before[name], -after[name], name)):
+        change = after[name] - before[name]
+        style = "green" if change < 0 else "yellow"
+        counts = [cell(before[name]), cell(after[name])]
+        rows.append([cell(name), *counts, cell(f"{change:+}" if change else "", style)])
+    if rows:
+        terminal.table(("Operator", "Before", "After", "Change"), rows, right=(1, 2, 3))
+        terminal.lines([Text()])
+
+
+def _print_notes(terminal: Terminal, models: list[ModelResult]) -> None:
+    """Failures come last, nearest to the prompt. What holds for every model is said once."""
+    notes: dict[tuple[str, str, str], list[str]] = defaultdict(list)
+    for model in models:
+        for step in model.passes:
+            for key, value in step.results.items():
+                text = value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
+                notes[step.name, "cyan", f"{key} = {text}"].append(model.name)
+    for model in models:
+        for warning in dict.fromkeys(model.warnings):
+            notes["warning", "yellow", warning].append(model.name)
+        if model.reason and model.status is not Status.FAILED:
+            notes["unverified", "yellow", model.reason].append(model.name)
+    for model in models:
+        if model.status is Status.FAILED:
+            notes["failed", "bold red", model.reason or "no cause is known"].append(model.name)
+
+    if notes:
+        terminal.lines([Text()])
+    for (label, style, message), names in notes.items():
+        for name in ["every model"] if len(set(names)) == len(models) > 1 else names:
+            text = message if message.startswith(name) else f"{name}: {message}"
+            terminal.paragraph(cell("") + cell(f"{label}: ", style) + cell(text))
+
+
+def _totals(result: ZooResult, arrow: str) -> Text:
+    counts = Counter(model.status for model in result.models)
+    text = Text(", ").join(
+        cell(f"{counts[status]} {status}", style)
+        for status, style in STATUS_STYLES.items()
+        if counts[status]
+    )
+    text.append(f" in {figures.duration(result.seconds)}.")
+    published = [model for model in result.models if model.status is not Status.FAILED]
+    if published:
+        before = sum(model.nodes_before or 0 for model in published)
+        after = sum(model.nodes_after or 0 for model in published)
+        text.append(f" Nodes {before} {arrow} {after} ({figures.percent_change(before, after)}),")
+        before = sum(model.bytes_before or 0 for model in published)
+        after = sum(model.bytes_after or 0 for model in published)
+        text.append(f" size {figures.percent_change(before, after)}.")
+    return text
