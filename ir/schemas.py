@@ -23,6 +23,11 @@ COMMUTATIVE_OPS = frozenset(
     {"Add", "Mul", "And", "Or", "Xor", "Equal", "BitwiseAnd", "BitwiseOr", "BitwiseXor"}
     | {"Max", "Min", "Sum", "Mean"}
 )
+BROADCASTING_OPS = COMMUTATIVE_OPS | frozenset(
+    {"Sub", "Div", "Pow", "Mod", "BitShift", "PRelu", "Where"}
+    | {"Less", "LessOrEqual", "Greater", "GreaterOrEqual"}
+)
+"""Elementwise operators whose inputs broadcast against each other."""
 REDUCE_OPS = frozenset(
     f"Reduce{kind}"
     for kind in "L1 L2 LogSum LogSumExp Max Mean Min Prod Sum SumSquare".split()  # noqa: SIM905
@@ -55,6 +60,12 @@ class Schema:
     """The position of each input by name. Parameters go by their names in `PARAMETERS`."""
     attribute_kinds: dict[str, AttrKind]
     defaults: dict[str, Attr]
+
+    @property
+    def has_function(self) -> bool:
+        """Whether ONNX defines the operator in terms of others."""
+        kinds = ("has_function", "has_context_dependent_function")
+        return any(getattr(self.onnx, kind) for kind in kinds)
 
 
 def qualified(domain: str, op_type: str) -> str:

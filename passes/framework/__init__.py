@@ -1,0 +1,1 @@
+"""What all passes are made of and run by."""

@@ -1,0 +1,123 @@
+"""What a pass may read besides the graph, and where it reports."""
+
+from __future__ import annotations
+
+import json
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from blake3 import blake3
+from pydantic import BaseModel, JsonValue
+
+from graphmill.ir import Array, DType, Graph, Node, Tensor
+from graphmill.ir.store import Store
+from graphmill.ir.tensor import Payload, encode
+
+FREE_GROWTH = 256
+"""A change may add this many bytes without drawing on the budget."""
+_SPILL_BYTES = 64 << 10
+
+
+class Record(BaseModel):
+    """What one run of passes did."""
+
+    changed: bool = False
+    fired: dict[str, int] = {}
+    declined: dict[str, dict[str, int]] = {}
+    """For each rule and reason, the number of nodes."""
+    notes: list[str] = []
+    results: dict[str, JsonValue] = {}
+    files: list[Path] = []
+
+
+class Recorder:
+    def __init__(self) -> None:
+        self.fired: Counter[str] = Counter()
+        self.declined: dict[str, dict[str, dict[str, None]]] = defaultdict(
+            lambda: defaultdict(dict)
+        )
+        """For each rule and reason, the nodes. Each counts once, however often it is tried."""
+        self.notes: list[str] = []
+        """Lines for the user."""
+        self.results: dict[str, JsonValue] = {}
+        """What passes have found out, each under its name."""
+        self.files: list[Path] = []
+        """What passes with `WRITES_FILES` have written."""
+
+    def fire(self, rule: str) -> None:
+        self.fired[rule] += 1
+
+    def decline(self, rule: str, reason: str, node: Node) -> None:
+        self.declined[rule][reason][node.label] = None
+
+    def note(self, line: str) -> None:
+        if line not in self.notes:
+            self.notes.append(line)
+
+    def record(self, changed: bool) -> Record:
+        declined = {
+            rule: {reason: len(nodes) for reason, nodes in reasons.items()}
+            for rule, reasons in self.declined.items()
+        }
+        return Record(
+            changed=changed,
+            fired=self.fired,
+            declined=declined,
+            notes=self.notes,
+            results=self.results,
+            files=self.files,
+        )
+
+
+@dataclass(frozen=True, kw_only=True)
+class PassContext:
+    target_opset: int | None = None
+    """None keeps the model's own."""
+    max_growth: float = 0.005
+    """What all passes together may add to a model, as a share of its weights at import."""
+    samples: tuple[Mapping[str, Array], ...] = ()
+    store: Store | None = None
+    """Where large new constants go. Without one they stay in memory."""
+    model_name: str = "model"
+    """Only for the names of the files that passes write."""
+    recorder: Recorder = field(default_factory=Recorder)
+
+    def cache_key(self) -> str:
+        """Covers all that can change what a pass does to a graph."""
+        samples = [
+            [[name, *Tensor.of(array).key()] for name, array in sorted(sample.items())]
+            for sample in self.samples
+        ]
+        text = json.dumps([self.target_opset, self.max_growth, samples])
+        return blake3(text.encode()).hexdigest()
+
+    def output_path(self, template: str | Path) -> Path:
+        """The file that a pass's `path` option names. `{model}` stands for the model's name."""
+        path = Path(str(template).replace("{model}", self.model_name)).absolute()
+        path.parent.mkdir(parents=True, exist_ok=True)
+        return path
+
+    def can_grow(self, model: Graph, added: int) -> bool:
+        header = model.header
+        left = self.max_growth * header.source_bytes - header.growth_spent
+        return added <= max(FREE_GROWTH, left)
+
+    def grow(self, model: Graph, added: int) -> None:
+        if added > FREE_GROWTH:
+            model.header.growth_spent += added
+
+    def spill(self, tensor: Tensor) -> Tensor:
+        """The same tensor, out of memory if it is large."""
+        in_memory = isinstance(tensor.payload.place, bytes)
+        if self.store is None or tensor.nbytes < _SPILL_BYTES or not in_memory:
+            return tensor
+        return self.store.put_tensor(tensor.dtype, tensor.shape, tensor.payload.chunks())
+
+    def collect(self, dtype: DType, shape: tuple[int, ...], pieces: Iterable[Array]) -> Tensor:
+        """A tensor from its consecutive pieces, of which only one is in memory at a time."""
+        chunks = map(encode, pieces)
+        if self.store is None:
+            return Tensor(dtype, shape, Payload(b"".join(chunks)))
+        return self.store.put_tensor(dtype, shape, chunks)

@@ -1,0 +1,85 @@
+"""Finding passes and rules by name, our own and those of plug-ins."""
+
+from __future__ import annotations
+
+import difflib
+import importlib
+import pkgutil
+from functools import cache
+from importlib.metadata import entry_points
+from typing import TYPE_CHECKING, TypeVar
+
+from graphmill.passes.framework.errors import PassSpecError
+
+if TYPE_CHECKING:
+    from graphmill.passes.framework.base import PassBase
+
+PLUGIN_GROUP = "graphmill.plugins"
+"""Each entry point of this group names a module that registers passes when it is imported."""
+
+_PassClass = TypeVar("_PassClass", bound="type[PassBase]")
+_by_name: dict[str, type[PassBase]] = {}
+
+
+def register(cls: _PassClass) -> _PassClass:
+    """Make a pass available by its kebab-case name and by its class's name."""
+    for name in (cls.type_info.name, cls.__name__):
+        holder = _by_name.get(name, cls)
+        if (holder.__module__, holder.__qualname__) != (cls.__module__, cls.__qualname__):
+            raise PassSpecError(f'{cls.__module__} registers "{name}", as {holder.__module__} does')
+        _by_name[name] = cls
+    return cls
+
+
+def find_pass(kind: type[PassBase] | str) -> type[PassBase]:
+    if not isinstance(kind, str):
+        return kind
+    if kind not in _by_name:
+        names = [cls.type_info.name for cls in all_passes()]
+        if kind not in _by_name:
+            raise PassSpecError(f'unknown pass "{kind}"; {suggestion(kind, names)}')
+    return _by_name[kind]
+
+
+def suggestion(word: str, names: list[str]) -> str:
+    if nearest := difflib.get_close_matches(word, names, n=1):
+        return f'did you mean "{nearest[0]}"?'
+    return '"graphmill passes" lists the passes and their options'
+
+
+def all_passes() -> list[type[PassBase]]:
+    """By module, and within one in the order of definition, whatever was imported first."""
+    _import_own_passes()
+    plugin_packages()
+    return sorted(dict.fromkeys(_by_name.values()), key=lambda cls: cls.__module__)
+
+
+def passes_in(*packages: str) -> list[type[PassBase]]:
+    """The passes that are defined in these modules or below them."""
+    passes = all_passes()
+    return [
+        cls
+        for package in packages
+        for cls in passes
+        if f"{cls.__module__}.".startswith(f"{package}.")
+    ]
+
+
+@cache
+def _import_own_passes() -> None:
+    package = importlib.import_module("graphmill.passes")
+    for module in pkgutil.walk_packages(package.__path__, f"{package.__name__}."):
+        importlib.import_module(module.name)
+
+
+@cache
+def plugin_packages() -> tuple[str, ...]:
+    """Import the plug-ins, and name their top-level packages."""
+    _import_own_passes()  # On a clash of names it is the plug-in that fails.
+    points = sorted(entry_points(group=PLUGIN_GROUP), key=lambda point: point.value)
+    for point in points:
+        try:
+            point.load()
+        except Exception as error:
+            raise PassSpecError(f'plug-in "{point.name}" does not load: {error}') from error
+    return tuple(dict.fromkeys(point.module.partition(".")[0] for point in points))
