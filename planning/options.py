@@ -80,6 +80,5 @@ def override(
         nearest = get_close_matches(name, Options.model_fields, n=1)
         hint = f'; did you mean "{spell(nearest[0])}"?' if nearest else ""
         raise UsageError(f'unknown option "{spell(name)}"{hint}')
-    raise UsageError(
-        f"{spell(name)} is {error['input']}, but {error['msg'].replace('Input', 'it')}"
-    )
+    demand = error["msg"].replace("Input", "it").partition(", unable")[0]
+    raise UsageError(f"{spell(name)} is {error['input']}, but {demand}")

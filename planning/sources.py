@@ -20,6 +20,11 @@ def file_id(path: Path) -> FileId | None:
     return status.st_dev, status.st_ino
 
 
+def require_file(path: Path) -> None:
+    if not path.is_file():
+        raise UsageError(f"{path} {'is not a file' if path.exists() else 'does not exist'}")
+
+
 def is_model_name(name: str) -> bool:
     return name.lower().endswith(".onnx") and not name.startswith(".")
 

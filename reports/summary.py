@@ -82,7 +82,7 @@ def _print_notes(terminal: Terminal, models: list[ModelResult]) -> None:
     for (label, style, message), names in notes.items():
         for name in ["every model"] if len(set(names)) == len(models) > 1 else names:
             text = message if message.startswith(name) else f"{name}: {message}"
-            terminal.paragraph(cell("") + cell(f"{label}: ", style) + cell(text))
+            terminal.paragraph(cell(text), label=cell(f"{label}: ", style))
 
 
 def _totals(result: ZooResult, arrow: str) -> Text:

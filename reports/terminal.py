@@ -19,7 +19,8 @@ def printable(text: str) -> str:
 
 
 def cell(text: object, style: str = "") -> Text:
-    return Text(printable(str(text)), style)
+    """Its style ends with it, also when cells are added together."""
+    return Text.assemble((printable(str(text)), style))
 
 
 class Terminal(Console):
@@ -45,12 +46,15 @@ class Terminal(Console):
         else:
             self._write("\n".join(line.plain for line in lines))
 
-    def paragraph(self, text: Text, indent: int = 0) -> None:
-        """Wrapped at spaces on a terminal, and one line elsewhere, for grep."""
-        lines = list(text.wrap(self, max(self.width - indent, 20))) if self.is_terminal else [text]
+    def paragraph(self, text: Text, *, label: Text | None = None) -> None:
+        """Wrapped beside its label on a terminal, and one line elsewhere, for grep."""
+        label = label or Text()
+        room = max(self.width - label.cell_len, 20)
+        lines = list(text.wrap(self, room)) if self.is_terminal else [text]
         for line in lines:
             line.rstrip()
-        self.lines([Text(" " * indent) + line for line in lines])
+        margin = " " * label.cell_len
+        self.lines([Text.assemble(margin if n else label, line) for n, line in enumerate(lines)])
 
     def table(
         self, header: Sequence[str], rows: Sequence[Sequence[Text]], *, right: Collection[int] = ()
@@ -60,9 +64,8 @@ class Terminal(Console):
         widths = [max(row[column].cell_len for row in rows) for column in range(len(header))]
         if self.is_terminal:
             room = self.width - sum(widths[1:]) - len(_GAP) * (len(widths) - 1)
-            widths[0] = max(
-                row[0].cell_len for row in rows if row[0].cell_len <= room or row is rows[0]
-            )
+            if room >= len(header[0]):  # Otherwise the rows wrap, whatever we do.
+                widths[0] = max(row[0].cell_len for row in rows if row[0].cell_len <= room)
         lines = []
         for row in rows:
             if row[0].cell_len > widths[0]:

@@ -5,7 +5,10 @@ from collections.abc import Sequence
 from cyclopts import App, CycloptsError, Parameter
 
 import graphmill
+from graphmill.cli.inspect import inspect
 from graphmill.cli.optimize import optimize
+from graphmill.cli.passes import passes
+from graphmill.cli.ui import ui
 from graphmill.planning.errors import UsageError
 from graphmill.reports.terminal import Terminal, cell
 
@@ -21,7 +24,7 @@ def run(arguments: Sequence[str]) -> int:
         console=Terminal(),
         default_parameter=Parameter(negative=(), json_list=False),
     )
-    for place, command in enumerate([optimize]):
+    for place, command in enumerate([optimize, passes, inspect, ui]):
         app.command(command, sort_key=place)
     try:
         function, bound, _ = app.parse_args(arguments, print_error=False, exit_on_error=False)
@@ -42,5 +45,5 @@ def run(arguments: Sequence[str]) -> int:
 
 
 def _complain(message: str, status: int) -> int:
-    Terminal(stderr=True).lines([cell("") + cell("graphmill: ", "bold red") + cell(message)])
+    Terminal(stderr=True).lines([cell("graphmill: ", "bold red") + cell(message)])
     return status

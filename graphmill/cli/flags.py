@@ -1,10 +1,10 @@
 """Flags made from the fields of Options, so that an option is defined once."""
 
 import inspect
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Annotated, TypeVar
 
-from cyclopts import Group, Parameter
+from cyclopts import Group, Parameter, Token
 
 from graphmill.planning.options import COMPARING_OPTIONS, SCHEDULING_OPTIONS, Options, override
 
@@ -59,6 +59,8 @@ def _flag(name: str) -> inspect.Parameter:
         help=field.description,
         group=group,
         metavar=_METAVARS.get(name),
+        # cyclopts would round `--jobs 1.5`; Options refuses it.
+        converter=_as_typed if field.annotation in (int, int | None) else None,
         env_var=f"GRAPHMILL_{name.upper()}",
         show_env_var=False,
         show_default=field.default not in (None, ()) and field.default is not False,
@@ -70,3 +72,7 @@ def _flag(name: str) -> inspect.Parameter:
         default=field.default,
         annotation=Annotated[field.annotation, settings],
     )
+
+
+def _as_typed(_: object, tokens: Sequence[Token]) -> str:
+    return tokens[0].value

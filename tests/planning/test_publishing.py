@@ -117,9 +117,9 @@ def test_runs_at_once_never_leave_a_mixed_pair(job, zoo, out):
 def stop_before_step(number, stop, setattr):
     """Call `stop` before that rename or removal."""
     steps = count()
-    for name in ("replace", "unlink"):
+    for name, method in (("replace", Path.replace), ("unlink", Path.unlink)):
 
-        def step(*args, real=getattr(Path, name), **kwargs):
+        def step(*args, real=method, **kwargs):
             if next(steps) == number:
                 stop()
             return real(*args, **kwargs)
