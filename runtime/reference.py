@@ -1,0 +1,233 @@
+"""A source model's behaviour, against which any number of results can be checked."""
+
+from __future__ import annotations
+
+import math
+import tempfile
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import replace
+from functools import cached_property
+from pathlib import Path
+
+from graphmill.formats.onnx import write_model
+from graphmill.runtime.comparison import Tolerance, compare, is_telling
+from graphmill.runtime.data import Outputs, Sample
+from graphmill.runtime.errors import RunError
+from graphmill.runtime.interface import Relation, untrue_shape
+from graphmill.runtime.recording import Recording, Run, load_recording, save_recording
+from graphmill.runtime.samples import synthesize
+from graphmill.runtime.seeding import find_draws, seed_draws
+from graphmill.runtime.session import Session, check_provider, open_session
+from graphmill.runtime.subject import Subject
+from graphmill.runtime.verdict import Outcome, Settings, Verdict
+
+MIN_SQNR = 20
+"""In dB, for models that quantize at run time."""
+
+_SAME_INTERFACE = Relation()
+
+
+class Reference:
+    """Runs the source once, when it is first needed, and keeps its outputs but not its session."""
+
+    def __init__(
+        self,
+        source: Subject,
+        settings: Settings,
+        samples: Mapping[str, Sample],
+        entry: Path | None = None,
+    ) -> None:
+        """`samples` go by their labels; without any they are made up. `entry` is a cache file."""
+        check_provider(settings.provider)
+        self._source = source
+        self._settings = settings
+        self._samples = samples
+        self._entry = entry
+        self._draws = find_draws(source.graph)
+
+    def check(self, result: Subject, relation: Relation = _SAME_INTERFACE) -> Verdict:
+        warnings: list[str] = []
+        verdict = self._judge(result, relation, warnings)
+        return replace(verdict, warnings=warnings)
+
+    def _judge(self, result: Subject, relation: Relation, warnings: list[str]) -> Verdict:
+        if fault := result.checker_fault:
+            if not self._source.checker_fault:
+                return Verdict(Outcome.DIFFERENT, f"the result fails ONNX's checker: {fault}")
+            warnings.append(f"the result fails ONNX's checker, as its source does: {fault}")
+        if fault := relation.interface_fault(self._source.graph, result.graph):
+            return Verdict(Outcome.DIFFERENT, fault)
+
+        recording = self._recording
+        warnings += recording.warnings
+        if not recording.loads:
+            return Verdict(Outcome.NOT_COMPARED, recording.failure)
+        try:
+            verdict = self._compare(result, relation, recording)
+        except RunError as error:
+            return Verdict(Outcome.DIFFERENT, f"the result does not load: {error}")
+        if verdict.outcome is not Outcome.DIFFERENT and (fault := self._fault_optimized(result)):
+            problem = "the result does not load with onnxruntime's optimizations on"
+            if not self._source_fails_optimized:
+                return Verdict(Outcome.DIFFERENT, f"{problem}: {fault}", verdict.errors)
+            warnings.append(f"{problem}, nor does its source: {fault}")
+        return verdict
+
+    def _compare(self, result: Subject, relation: Relation, recording: Recording) -> Verdict:
+        # Integer kernels run only with optimizations on. But these round in their own way, so a
+        # result whose source quantizes too is run just as that was.
+        optimize = result.quantizes and not self._source.quantizes
+        tolerance = self._tolerance(result)
+        errors: dict[str, float] = {}
+        with self._seeded(result) as model:
+            session = self._open(model, optimize=optimize)
+            for run in recording.runs:
+                try:
+                    outputs = session.run(relation.feed(run.sample))
+                except RunError as error:
+                    reason = f"the result fails on {run.label}: {error}"
+                    return Verdict(Outcome.DIFFERENT, reason, failing_sample=run.sample)
+                fault = _first_fault(relation.expected(run.outputs), outputs, tolerance, errors)
+                if fault := fault or untrue_shape(self._source.graph, result.graph, outputs):
+                    reason = f"{fault} on {run.label}"
+                    return Verdict(Outcome.DIFFERENT, reason, errors, failing_sample=run.sample)
+        if recording.failure:
+            return Verdict(Outcome.NOT_COMPARED, recording.failure)
+        if not any(_telling_share(run.outputs) for run in recording.runs):
+            reason = "the source gives only NaN, infinite or empty outputs; give other samples"
+            return Verdict(Outcome.NOT_COMPARED, reason)
+        return Verdict(Outcome.EQUAL, errors=errors)
+
+    def _tolerance(self, result: Subject) -> Tolerance:
+        rtol, atol = self._settings.rtol, self._settings.atol
+        by_sqnr = rtol is None and (result.quantizes or self._source.quantizes)
+        return Tolerance(rtol, atol, MIN_SQNR if by_sqnr else None, self._source.precision)
+
+    @cached_property
+    def _recording(self) -> Recording:
+        if self._entry and (cached := load_recording(self._entry)):
+            return cached
+        with self._seeded(self._source) as model:
+            try:
+                recording = self._record(model)
+            except RunError as error:
+                return Recording(failure=f"the source does not load: {error}", loads=False)
+        # A failure may be the machine's, such as a lack of memory, so it is not kept.
+        if self._entry and len(recording.runs) >= max(len(self._samples), 1):
+            save_recording(self._entry, recording)
+        return recording
+
+    def _record(self, model: Path | bytes) -> Recording:
+        tryout = _Tryout(self._open(model))
+        if self._samples:
+            recording = tryout.given(self._samples)
+        else:
+            recording = tryout.chosen(synthesize(self._source.graph, self._settings.seed, tryout))
+        if tryout.count > len(recording.runs) > 0 and _is_random(self._source):
+            # Each run advances the generators, and a result will see only the runs that were kept.
+            del tryout
+            session = self._open(model)
+            runs = [replace(run, outputs=session.run(run.sample)) for run in recording.runs]
+            recording = replace(recording, runs=runs)
+        return replace(recording, warnings=recording.warnings + _idle_outputs(recording.runs))
+
+    @contextmanager
+    def _seeded(self, subject: Subject) -> Iterator[Path | bytes]:
+        """The model itself, or a copy of it if it has random operators to seed."""
+        draws = self._draws if subject is self._source else find_draws(subject.graph)
+        if not draws:
+            yield subject.serialized
+            return
+        seed_draws(draws, self._draws, self._settings.seed)
+        with tempfile.TemporaryDirectory(prefix="graphmill-") as folder:
+            yield write_model(subject.graph, Path(folder, "seeded.onnx"))[-1]
+
+    def _open(self, model: Path | bytes, *, optimize: bool = False) -> Session:
+        provider, threads = self._settings.provider, self._settings.threads
+        return open_session(model, optimize=optimize, provider=provider, threads=threads)
+
+    def _fault_optimized(self, subject: Subject) -> str | None:
+        try:
+            self._open(subject.serialized, optimize=True)
+        except RunError as error:
+            return str(error)
+        return None
+
+    @cached_property
+    def _source_fails_optimized(self) -> bool:
+        return self._fault_optimized(self._source) is not None
+
+
+class _Tryout:
+    """Runs the source on samples that it may reject."""
+
+    def __init__(self, session: Session) -> None:
+        self.count = 0
+        self._session = session
+        self._ran: list[tuple[Sample, Outputs]] = []
+        self._first_error = ""
+
+    def __call__(self, sample: Sample) -> float | None:
+        try:
+            self._ran.append((sample, self._run(sample)))
+        except RunError as error:
+            self._first_error = self._first_error or str(error)
+            return None
+        return _telling_share(self._ran[-1][1])
+
+    def chosen(self, samples: list[Sample]) -> Recording:
+        """The runs of those tried samples that synthesis settled on."""
+        if not samples:
+            advice = "the source rejects all synthesized samples; put real ones in NAME.inputs/"
+            return Recording(failure=f"{advice} ({self._first_error})")
+        outputs = {id(sample): outputs for sample, outputs in self._ran}
+        numbered = enumerate(samples, 1)
+        return Recording([Run(f"synthesized sample {n}", s, outputs[id(s)]) for n, s in numbered])
+
+    def given(self, samples: Mapping[str, Sample]) -> Recording:
+        runs, failures = [], []
+        for label, sample in samples.items():
+            try:
+                runs.append(Run(label, sample, self._run(sample)))
+            except RunError as error:
+                failures.append(f"the source fails on {label}: {error}")
+        return Recording(runs, failures) if runs else Recording(failure=failures[0])
+
+    def _run(self, sample: Sample) -> Outputs:
+        self.count += 1
+        return self._session.run(sample)
+
+
+def _first_fault(
+    expected: Outputs, actual: Outputs, tolerance: Tolerance, errors: dict[str, float]
+) -> str | None:
+    """Compare all outputs, and raise each one's entry in `errors` to what was measured."""
+    faults = []
+    for name, data in expected.items():
+        difference = compare(data, actual[name], tolerance)
+        if math.isfinite(difference.error):
+            errors[name] = max(errors.get(name, 0.0), difference.error)
+        else:
+            errors.pop(name, None)
+        if difference.fault:
+            faults.append(f'"{name}" {difference.fault}')
+    return faults[0] if faults else None
+
+
+def _telling_share(outputs: Outputs) -> float:
+    return sum(map(is_telling, outputs.values())) / max(len(outputs), 1)
+
+
+def _idle_outputs(runs: list[Run]) -> list[str]:
+    """A warning about the outputs that no sample puts to the test, if others are."""
+    names = list(runs[0].outputs) if runs else []
+    idle = [name for name in names if not any(is_telling(run.outputs[name]) for run in runs)]
+    if not idle or idle == names:
+        return []
+    more = f" (and {len(idle) - 1} more)" if idle[1:] else ""
+    return [f'"{idle[0]}"{more} is NaN, infinite or empty on every sample, which proves little']
+
+
+def _is_random(subject: Subject) -> bool:
+    return any(node.is_random for node in subject.nodes)

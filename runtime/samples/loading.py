@@ -1,0 +1,123 @@
+"""Samples that the user gives, checked against the model's inputs."""
+
+from __future__ import annotations
+
+import zipfile
+import zlib
+from collections.abc import Iterable
+from pathlib import Path
+
+import numpy as np
+
+from graphmill.ir import Array, Declared, DType, Graph, Port
+from graphmill.runtime.data import Data, Sample
+from graphmill.runtime.errors import SampleError, one_line
+
+
+def load_samples(paths: Iterable[Path], model: Graph) -> list[Sample]:
+    """Read `.npz` files that hold one array for each input."""
+    return [fit_sample(_read(path), model, _label(path)) for path in paths]
+
+
+def fit_sample(sample: Sample, model: Graph, label: str) -> Sample:
+    """The sample in the element types that the model takes. Errors begin with the label."""
+    ports = {port.value.name: port for port in model.input_ports}
+    if unknown := [name for name in sample if name not in ports]:
+        takes = ", ".join(f'"{name}"' for name, port in ports.items() if _is_required(port))
+        problem = f'"{unknown[0]}" is not an input; the model takes {takes or "none"}'
+        raise SampleError(f"{label}: {one_line(problem)}")
+    fitted: dict[str, Data] = {}
+    for name, port in ports.items():
+        declared = port.declared or Declared()
+        if name in sample:
+            fitted[name] = _fit(sample[name], declared, f'{label}: "{name}"')
+        elif _is_required(port):
+            raise SampleError(f'{label}: "{name}" is missing; the model takes it as {declared}')
+    return fitted
+
+
+def _label(path: Path) -> str:
+    return Path(*path.parts[-2:]).as_posix()
+
+
+def _read(path: Path) -> Sample:
+    try:
+        with zipfile.ZipFile(path) as archive:
+            return {
+                member.removesuffix(".npy"): np.lib.format.read_array(archive.open(member))
+                for member in archive.namelist()
+            }
+    except OSError as error:
+        cause = error.strerror or one_line(error)
+        raise SampleError(f"{_label(path)} cannot be read: {cause}") from error
+    except (zipfile.BadZipFile, zlib.error, ValueError, EOFError, RuntimeError) as error:
+        if "allow_pickle" in str(error):
+            problem = "holds pickled objects; save numbers, or text with dtype=str"
+        else:
+            problem = "is not a valid .npz file; write it with numpy.savez(path, name=array)"
+        raise SampleError(f"{_label(path)} {problem}") from error
+
+
+def _is_required(port: Port) -> bool:
+    optional = port.declared is not None and port.declared.containers[:1] == ("optional",)
+    return port.value.default is None and not optional
+
+
+def _fit(data: Data, declared: Declared, where: str) -> Data:
+    containers = declared.containers
+    if containers[:1] == ("optional",):
+        if data is None:
+            return None
+        containers = containers[1:]
+    if not containers:
+        return _fit_tensor(np.asarray(data), declared, where)
+    if containers != ("sequence",):
+        return data
+    # An .npz file has no lists, so there the first axis counts the items.
+    if isinstance(data, list) or (isinstance(data, np.ndarray) and data.ndim):
+        return [_fit_tensor(np.asarray(item), declared, where) for item in data]
+    raise SampleError(f"{where} is no sequence, but the model takes {declared}")
+
+
+def _fit_tensor(array: Array, declared: Declared, where: str) -> Array:
+    dims = declared.dims
+    if dims is not None and (
+        len(dims) != array.ndim
+        or any(
+            isinstance(dim, int) and 0 <= dim != size
+            for dim, size in zip(dims, array.shape, strict=True)
+        )
+    ):
+        shape = ",".join(map(str, array.shape))
+        raise SampleError(f"{where} has the shape [{shape}], but the model takes {declared}")
+    if declared.dtype is DType.UNDEFINED:
+        return array
+    converted = _convert(array, declared.dtype)
+    if converted is None:
+        raise SampleError(
+            f"{where} holds {array.dtype.name} values that do not fit; the model takes {declared}"
+        )
+    return converted
+
+
+def _convert(array: Array, dtype: DType) -> Array | None:
+    """Floats may round but not overflow. All other values must stay as they are."""
+    if dtype is DType.STRING:
+        if array.dtype.kind == "S":
+            array = np.char.decode(array, errors="replace")
+        return array.astype(object) if array.dtype.kind in "UO" else None
+    if array.dtype == dtype.numpy:
+        return array
+    if array.dtype.kind not in "biuf":
+        return None
+    whole = dtype.is_integer or dtype is DType.BOOL
+    if whole and array.dtype.kind == "f":
+        return None
+    with np.errstate(all="ignore"):
+        converted = array.astype(dtype.numpy)
+    if whole:
+        low, high = dtype.limits
+        fits = not array.size or (low <= int(array.min()) and int(array.max()) <= high)
+    else:
+        fits = np.array_equal(np.isfinite(converted), np.isfinite(array))
+    return converted if fits else None

@@ -1,0 +1,119 @@
+"""Proof by running that a result computes what its source does."""
+
+from __future__ import annotations
+
+import json
+import tempfile
+from collections.abc import Sequence
+from contextlib import ExitStack
+from pathlib import Path
+
+import onnx
+from blake3 import blake3
+
+from graphmill.formats.onnx import from_proto, write_model
+from graphmill.formats.onnx.writing import MAX_MODEL_BYTES
+from graphmill.ir import ModelError
+from graphmill.runtime.data import Sample
+from graphmill.runtime.interface import Relation
+from graphmill.runtime.recording import FORMAT
+from graphmill.runtime.reference import Reference
+from graphmill.runtime.samples import fit_sample, load_samples
+from graphmill.runtime.subject import Subject
+from graphmill.runtime.verdict import Outcome, Settings, Verdict
+
+__all__ = [
+    "Outcome",
+    "Reference",
+    "Relation",
+    "Settings",
+    "Subject",
+    "Verdict",
+    "open_reference",
+    "verify",
+    "verify_protos",
+]
+
+
+def verify(
+    source: Path,
+    result: Path,
+    settings: Settings,
+    *,
+    samples: Sequence[Path] = (),
+    cache: Path | None = None,
+    source_digest: str | None = None,
+) -> Verdict:
+    """Raises ModelError for a source or sample that cannot be read, or a missing provider."""
+    reference = open_reference(
+        source, settings, samples=samples, cache=cache, source_digest=source_digest
+    )
+    try:
+        subject = Subject.read(result)
+    except ModelError as error:
+        return _unreadable(error)
+    return reference.check(subject)
+
+
+def open_reference(
+    source: Path,
+    settings: Settings,
+    *,
+    samples: Sequence[Path] = (),
+    cache: Path | None = None,
+    source_digest: str | None = None,
+) -> Reference:
+    """The source's outputs are kept in the folder `cache` if there is a digest to find them by."""
+    subject = Subject.read(source)
+    loaded = load_samples(samples, subject.graph)
+    labels = [f"sample {path.name}" for path in samples]
+    if len(set(labels)) < len(labels):
+        labels = [f"sample {path}" for path in samples]
+    entry = None
+    if cache is not None and source_digest is not None:
+        entry = cache / f"{_cache_key(source_digest, samples, labels, settings)}.npz"
+    return Reference(subject, settings, dict(zip(labels, loaded, strict=True)), entry)
+
+
+def verify_protos(
+    before: onnx.ModelProto,
+    after: onnx.ModelProto,
+    settings: Settings,
+    samples: Sequence[Sample] = (),
+) -> Verdict:
+    """The same for models in memory, which are not changed."""
+    with ExitStack() as stack:
+        source = _in_memory(before, stack)
+        fitted = {
+            f"sample {number}": fit_sample(sample, source.graph, f"sample {number}")
+            for number, sample in enumerate(samples, 1)
+        }
+        reference = Reference(source, settings, fitted)
+        try:
+            result = _in_memory(after, stack)
+        except ModelError as error:
+            return _unreadable(error)
+        return reference.check(result)
+
+
+def _unreadable(error: ModelError) -> Verdict:
+    return Verdict(Outcome.DIFFERENT, f"the result cannot be read: {error}")
+
+
+def _in_memory(proto: onnx.ModelProto, stack: ExitStack) -> Subject:
+    graph = from_proto(proto, infer=False)
+    if graph.header.source_bytes <= MAX_MODEL_BYTES:
+        return Subject(proto.SerializeToString(), graph)
+    # Protobuf parses nothing this large, so the weights go to a data file.
+    folder = stack.enter_context(tempfile.TemporaryDirectory(prefix="graphmill-"))
+    return Subject(write_model(graph, Path(folder, "model.onnx"))[-1], graph)
+
+
+def _cache_key(
+    source_digest: str, samples: Sequence[Path], labels: list[str], settings: Settings
+) -> str:
+    import onnxruntime
+
+    digests = [blake3(path.read_bytes()).hexdigest() for path in samples]
+    parts = [FORMAT, source_digest, digests, labels, settings.seed, settings.provider]
+    return blake3(json.dumps([*parts, onnxruntime.__version__]).encode()).hexdigest()
