@@ -1,6 +1,18 @@
 """Type and shape inference with symbolic dimensions."""
 
-from graphmill.ir.inference import control_flow  # noqa: F401 - registers its rules
+from graphmill.ir.inference import (  # noqa: F401 - each registers its rules
+    containers,
+    control_flow,
+    elementwise,
+    generators,
+    indexing,
+    layers,
+    products,
+    reductions,
+    slicing,
+    views,
+    windows,
+)
 from graphmill.ir.inference.engine import find_conflicts, infer_shapes, refresh_node, refresh_shapes
 
 __all__ = ["find_conflicts", "infer_shapes", "refresh_node", "refresh_shapes"]

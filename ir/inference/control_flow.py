@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING
 
 from graphmill.ir.dims import Dim, Expr, is_positive
 from graphmill.ir.dtypes import DType
+from graphmill.ir.inference.containers import unwrapped, wrapped
 from graphmill.ir.inference.engine import assign, forget_types, refresh_shapes
 from graphmill.ir.inference.interface import without_shape
 from graphmill.ir.inference.merging import OPEN, either, variables_of
@@ -77,13 +78,21 @@ def scan(node: Node, *inputs: Type) -> list[Type]:
     return [*map(either, state, results), *stacked]
 
 
+@infers("SequenceMap")
+def map_sequence(node: Node, *inputs: Type) -> list[Type]:
+    items = [unwrapped("sequence", type) for type in inputs]
+    results = _iterate(node.attrs.graph("body"), items, carried=range(0))
+    outer = _outer_variables(node)
+    return [wrapped("sequence", _invariant(result, outer)) for result in results]
+
+
 def _results(body: Graph) -> list[Type]:
     refresh_shapes(body)
     return [value.type for value in body.outputs]
 
 
 def _iterate(body: Graph, start: Sequence[Type], carried: range) -> list[Type]:
-    """The body's results, given its first inputs. The `carried` ones come from its first results."""
+    """The body's results, given its first inputs. Its first results feed the `carried` ones."""
     if any(value.type != UNKNOWN for value in body.inputs):
         # What was proved of the carried values still holds, and proving it again makes new symbols.
         for slot, (value, type) in enumerate(zip(body.inputs, start, strict=True)):

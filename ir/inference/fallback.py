@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from dataclasses import replace
 
 import numpy as np
 import onnx
@@ -44,7 +45,9 @@ def infer_with_onnx(node: Node, *inputs: Type) -> Sequence[Type]:
         )
     except _FAILURES:
         return ()
-    return [_from_proto(found[name], symbols) if name in found else UNKNOWN for name in outputs]
+    types = [_from_proto(found[name], symbols) if name in found else UNKNOWN for name in outputs]
+    # For the machine-learning operators, ONNX's shapes are not always the runtime's.
+    return [replace(type, shape=None) for type in types] if schema.onnx.domain else types
 
 
 def _attribute(name: str, attr: Attr) -> onnx.AttributeProto:

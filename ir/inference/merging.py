@@ -21,14 +21,14 @@ def settle(new: Type, old: Type, header: Header) -> Type:
     """The type to store: the best of what a rule gives and what the value had."""
     if old is not UNKNOWN:
         new = _refine(new, old)
-    if new.shape is None or new.containers or not any(dim is OPEN for dim in new.shape):
+    if new.shape is None or new.containers or OPEN not in new.shape:
         return new
-    shape = tuple(header.fresh_dim() if dim is OPEN else dim for dim in new.shape)
+    shape = tuple(header.fresh_dim() if dim == OPEN else dim for dim in new.shape)
     return Type(new.dtype, shape, new.elements)
 
 
 def _refine(new: Type, old: Type) -> Type:
-    if new == old or new == UNKNOWN:
+    if new in (old, UNKNOWN):
         return old
     dtype = new.dtype or old.dtype
     if new.containers != old.containers or any(_shape_conflicts(new, old)):

@@ -8,7 +8,7 @@ from typing import TypeAlias, TypeVar
 from graphmill.ir.types import Type
 
 Rule: TypeAlias = Callable[..., Type | Sequence[Type]]
-"""Takes the node and its inputs' types (UNKNOWN if left out), and gives its first outputs' types."""
+"""Takes the node and its inputs' types (UNKNOWN if left out), and gives its outputs' types."""
 
 RULES: dict[str, Rule] = {}
 
