@@ -22,7 +22,7 @@ _ESCAPES = {ord("\\"): "\\\\", ord('"'): '\\"', ord("\n"): "\\n", ord("&"): "&am
 
 
 def to_dot(model: Graph, node_modifier: NodeModifier | None = None) -> str:
-    """Bodies and local functions are clusters. An initializer is a line in the nodes that use it."""
+    """Bodies and local functions are clusters. An initializer is a line in each of its users."""
     drawing = _Drawing(node_modifier)
     lines = [
         f"digraph {_quote(model.name)} {{",

@@ -96,8 +96,8 @@ def _attribute_faults(
         wanted = schema.attribute_kinds.get(name)
         if wanted is None and not name.startswith("__") and op not in _ANY_ATTRIBUTE:
             yield f'has the attribute "{name}", which {op} does not have at opset {opset}'
-        elif wanted not in (None, kind):
-            yield f'gives "{name}" as {kind.name}, but {op} takes {schema.attribute_kinds[name].name}'
+        elif wanted is not None and wanted is not kind:
+            yield f'gives "{name}" as {kind.name}, but {op} takes {wanted.name}'
     for name, spec in sorted(schema.onnx.attributes.items()):
         if spec.required and name not in given:
             yield f'lacks the attribute "{name}", which {op} needs'
