@@ -38,6 +38,11 @@ class TypeInfo:
     parent: TypeInfo | None = None
 
 
+def _kebab_case(name: str) -> str:
+    words = re.sub(r"(?<=[a-z0-9])(?=[A-Z])|(?<=[A-Z])(?=[A-Z][a-z])", "-", name)
+    return words.strip("_").replace("_", "-").lower()
+
+
 class PassBase:
     """A pass's options are its typed constructor arguments, most easily a dataclass's fields.
 
@@ -119,8 +124,3 @@ class ModelPass(PassBase):
         raise NotImplementedError
 
     run_on_function = run_on_model
-
-
-def _kebab_case(name: str) -> str:
-    words = re.sub(r"(?<=[a-z0-9])(?=[A-Z])|(?<=[A-Z])(?=[A-Z][a-z])", "-", name)
-    return words.strip("_").replace("_", "-").lower()
