@@ -41,6 +41,7 @@ class Store:
 
     def __init__(self, folder: str | os.PathLike[str]) -> None:
         self.folder = Path(folder).absolute()
+        self._blobs = self.folder / "blobs"
         self._intact: dict[Path, tuple[str, Status]] = {}
         """The files whose digests were checked, with their status at that time."""
         self._in_sources: dict[str, tuple[Span, Status]] = {}
@@ -50,7 +51,8 @@ class Store:
         self, dtype: DType, shape: Iterable[int], pieces: Iterable[Bytes | Array]
     ) -> Tensor:
         """Make a tensor from consecutive pieces of its payload, holding one at a time."""
-        shape, chunks, head, size = tuple(shape), map(_bytes_of, pieces), [], 0
+        shape, chunks, size = tuple(shape), map(_bytes_of, pieces), 0
+        head: list[Bytes] = []
         for chunk in chunks:
             size += len(chunk)
             if size > INLINE_BYTES:
@@ -66,7 +68,7 @@ class Store:
     def put_graph(self, model: Graph) -> str:
         """Store a model, and return its digest. Weights that lie in other files stay there."""
         tables = to_tables(model)
-        digest, weights = tables.digest(), _large_payloads(model)
+        digest, weights = tables.digest(), tables.weights
         self._keep(weights)
         if self._intact_header(digest) is None:
             folder, hashes = self.folder / "graphs" / digest, {}
@@ -100,16 +102,17 @@ class Store:
     def put_import(self, model: Graph, source: str | os.PathLike[str]) -> str:
         """Note where the weights of a model that was just read lie. Returns the note's digest."""
         source = Path(source).absolute()
-        payloads = [payload for payload in _large_payloads(model) if self._in_source(payload)]
-        self._keep(payloads)
-        spans = {p.digest: p.place for p in payloads if isinstance(p.place, Span)}
+        payloads = [t.payload for t in all_tensors(model) if t.nbytes > INLINE_BYTES]
+        spans = {p.digest: span for p in payloads if (span := self._place_in_source(p))}
         weights = {
             digest: [_relative(span.path, source), span.offset, span.size]
             for digest, span in spans.items()
         }
         content = to_json({"format": FORMAT, "weights": weights}).encode()
         index = self._put_file(self.folder / "imports" / f"{_hash(content)}.json", content)
-        self._put_file(self._witness(index, _statuses(spans.values())), b"")
+        statuses = _statuses(spans.values())
+        self._put_file(self._witness(index, statuses), b"")
+        self._learn(spans, statuses)
         return index
 
     def use_import(self, index: str, source: str | os.PathLike[str]) -> bool:
@@ -132,26 +135,32 @@ class Store:
                 return False
             with suppress(ModelError):  # A store that cannot be written can still be read.
                 self._put_file(witness, b"")
-        self._in_sources |= {digest: (span, statuses[span.path]) for digest, span in spans.items()}
+        self._learn(spans, statuses)
         return True
+
+    def _learn(self, spans: dict[str, Span], statuses: dict[Path, Status]) -> None:
+        self._in_sources |= {digest: (span, statuses[span.path]) for digest, span in spans.items()}
 
     def _witness(self, index: str, statuses: dict[Path, Status]) -> Path:
         """An empty file that says that files of this status were found to fit an index."""
         seen = _hash(to_json([index, *statuses.values()]).encode())
         return self.folder / "imports" / f"{seen}.seen"
 
-    def _in_source(self, payload: Payload) -> bool:
+    def _place_in_source(self, payload: Payload) -> Span | None:
         place = payload.place
-        return isinstance(place, Span) and place.path.parent != self.folder / "blobs"
+        return place if isinstance(place, Span) and place.path.parent != self._blobs else None
 
     def _keep(self, payloads: Iterable[Payload]) -> None:
         status_of = cache(_status)
         for payload in payloads:
-            place, digest = payload.place, payload.digest
-            if isinstance(place, Span) and self._in_source(payload):
-                self._in_sources[digest] = place, status_of(place.path)
-            elif not self._is_intact(self.folder / "blobs" / digest, digest):
-                if isinstance(place, Span):
+            digest = payload.digest
+            if span := self._place_in_source(payload):
+                # A place that is known keeps its status, or a changed source would pass as intact.
+                known, status = self._in_sources.get(digest, (None, None))
+                if known is None or (known is not span and status_of(known.path) != status):
+                    self._in_sources[digest] = span, status_of(span.path)
+            elif not self._is_intact(self._blobs / digest, digest):
+                if isinstance(payload.place, Span):
                     raise self._miss()
                 self._put_blob(payload.chunks())
 
@@ -161,7 +170,7 @@ class Store:
         for digest, size in entry["weights"].items():
             span, status = self._in_sources.get(digest, (None, None))
             if span is None or status is None or status_of(span.path) != status:
-                span = Span(self.folder / "blobs" / digest, 0, size)
+                span = Span(self._blobs / digest, 0, size)
                 if not self._is_intact(span.path, digest):
                     return None
             weights[digest] = Payload(span, digest)
@@ -199,9 +208,9 @@ class Store:
                 hasher.update(chunk)
                 yield chunk
 
-        with self._staged(self.folder / "blobs", hashed()) as temporary:
+        with self._staged(self._blobs, hashed()) as temporary:
             size, digest = temporary.stat().st_size, hasher.hexdigest()
-            path = self.folder / "blobs" / digest
+            path = self._blobs / digest
             if not self._is_intact(path, digest):
                 self._publish(temporary, path, digest)
         return Payload(Span(path, 0, size), digest)
@@ -232,11 +241,6 @@ class Store:
 
     def _miss(self) -> CacheMiss:
         return CacheMiss(f"the source or the cache in {self.folder} has changed; run again")
-
-
-def _large_payloads(model: Graph) -> list[Payload]:
-    payloads = {tensor.payload: None for tensor in all_tensors(model)}
-    return [payload for payload in payloads if payload.size > INLINE_BYTES]
 
 
 def _bytes_of(piece: Bytes | Array) -> memoryview:

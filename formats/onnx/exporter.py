@@ -57,7 +57,6 @@ class _Exporter:
         self._tensors = tensors
         self._ir_version = ir_version
         self._in_function = in_function
-        self._names: set[str] | None = None
 
     def graph(self, proto: onnx.GraphProto, graph: Graph) -> None:
         proto.SetInParent()
@@ -111,11 +110,11 @@ class _Exporter:
             if value.declared or value.doc or value.metadata:
                 _write_info(proto.value_info.add(), value.name, value.declared, value)
         # These described no value of the source, and must not describe one that a pass named.
-        for info in graph.extra.get("value_info", ()):
-            if self._names is None:
-                self._names = {v.name for inner in self._root.graphs() for v in inner.values()}
-            if info.get("name") not in self._names:
-                json_format.ParseDict(info, proto.value_info.add())
+        if strays := graph.extra.get("value_info"):
+            visible = _visible_names(graph)
+            for info in strays:
+                if info.get("name") not in visible:
+                    json_format.ParseDict(info, proto.value_info.add())
 
     def _node(self, proto: onnx.NodeProto, node: Node) -> None:
         if not node.opset and self._ir_version >= 3:
@@ -173,10 +172,19 @@ class _Exporter:
             self._tensors.sparse(proto, item, item.values.name)
 
 
+def _visible_names(graph: Graph) -> set[str]:
+    outer = set() if graph.owner is None else _visible_names(graph.owner.graph)
+    return outer | {value.name for value in graph.values()}
+
+
 def _inputs_with_constants(graph: Graph) -> tuple[Port, ...]:
     """Before IR version 4, every initializer is listed as an input too."""
-    constants = [value for value in graph.initializers if isinstance(value, Const)]
-    ports = (*graph.input_ports, *(Port(c, Declared(c.dtype, c.shape)) for c in constants))
+    descriptions = graph.extra.get("input_descriptions", {})
+    ports = graph.input_ports + tuple(
+        Port(value, Declared(value.dtype, value.shape), *descriptions.get(value.name, ()))
+        for value in graph.initializers
+        if isinstance(value, Const)
+    )
     position = {name: index for index, name in enumerate(graph.extra.get("input_order", ()))}
     as_in_source = sorted(ports, key=lambda port: position.get(port.value.name, len(position)))
     true_inputs = tuple(port for port in as_in_source if not isinstance(port.value, Const))

@@ -24,12 +24,24 @@ _MAX_ALIGNMENT = 1 << 16  # Windows maps files from multiples of this.
 
 def data_files(model: Graph) -> list[str]:
     """The data files of a model, relative to its folder, under the names that export keeps."""
-    names = {tensor.external for tensor in all_tensors(model)}
-    names.add(model.header.extra.get("data_file", ""))
-    return sorted(names - {"", MODEL_FILE})
+    main_file = model.header.extra.get("data_file", "")
+    return sorted({location_of(tensor, main_file) for tensor in all_tensors(model)} - {""})
 
 
-def is_shape_like(dtype: DType, shape: tuple[int, ...]) -> bool:
+def location_of(tensor: Tensor, main_file: str) -> str:
+    """The data file for a tensor, or "" for none. One that a pass made goes to the main file."""
+    if tensor.dtype is DType.STRING or is_shape_like(tensor.dtype, tensor.shape):
+        return ""
+    if tensor.external:
+        return "" if tensor.external == MODEL_FILE else tensor.external
+    return main_file if tensor.nbytes > INLINE_BYTES else ""
+
+
+def is_external(proto: onnx.TensorProto) -> bool:
+    return proto.data_location == onnx.TensorProto.EXTERNAL
+
+
+def is_shape_like(dtype: int, shape: tuple[int, ...]) -> bool:
     """Whether shape inference may need the elements, which it never reads from a data file."""
     # Indices are int32 or int64. Other types give a Range's limits, a depth or a Resize's scales.
     limit = INLINE_BYTES // 8 if dtype in (DType.INT32, DType.INT64) else 8

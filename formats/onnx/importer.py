@@ -9,10 +9,12 @@ from typing import Any, TypeAlias
 
 import onnx
 
+from graphmill.formats.onnx.external import is_external
 from graphmill.formats.onnx.fields import read_description, read_extra, text, to_json
-from graphmill.formats.onnx.tensors import Cut, TensorReader
+from graphmill.formats.onnx.tensors import Cut, TensorReader, tensors_in
 from graphmill.formats.onnx.types import read_type
 from graphmill.ir import Const, Declared, Function, Graph, Header, ModelError, Node, Port, Value
+from graphmill.ir.allocation import collector_paused
 from graphmill.ir.attributes import Attr, AttrKind
 from graphmill.ir.census import all_tensors
 from graphmill.ir.inference import infer_shapes
@@ -42,6 +44,7 @@ def from_proto(
     return import_model(proto, None if folder is None else Path(folder), {}, infer=infer)
 
 
+@collector_paused()
 def import_model(
     proto: onnx.ModelProto, folder: Path | None, cuts: Mapping[bytes, Cut], *, infer: bool
 ) -> Graph:
@@ -51,6 +54,9 @@ def import_model(
         raise ModelError("the model states no IR version")
     if proto.ir_version >= 3 and not proto.opset_import:
         raise ModelError("the model imports no opset; it may be truncated")
+    for info in proto.training_info:
+        if any(map(is_external, tensors_in([info.initialization, info.algorithm], []))):
+            raise ModelError("the model's training graphs have external data; save them inline")
     header = Header(
         opsets=_opsets(proto.opset_import),
         ir_version=proto.ir_version,
@@ -122,6 +128,8 @@ class _Importer:
             if name not in held or self._header.ir_version >= 4:
                 ports.append(_port(_define(Value(graph, name), scope), info))
                 ports[-1].value.default = held.pop(name, None)
+            elif any(description := read_description(info)):
+                graph.extra.setdefault("input_descriptions", {})[name] = list(description)
         graph.set_inputs(ports)
         for name, tensor in held.items():
             if isinstance(tensor, Tensor):
@@ -137,7 +145,9 @@ class _Importer:
 
     def _initializers(self, proto: onnx.GraphProto) -> dict[str, Tensor | SparseTensor]:
         held: dict[str, Tensor | SparseTensor] = {}
-        for message in [*proto.initializer, *proto.sparse_initializer]:
+        messages: list[onnx.TensorProto | onnx.SparseTensorProto]
+        messages = [*proto.initializer, *proto.sparse_initializer]
+        for message in messages:
             tensor: Tensor | SparseTensor
             if isinstance(message, onnx.SparseTensorProto):
                 name = text(message.values.name)

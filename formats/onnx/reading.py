@@ -11,7 +11,7 @@ import onnx
 from google.protobuf.message import DecodeError
 
 from graphmill.formats.onnx import wire
-from graphmill.formats.onnx.external import LFS_POINTER, checked_location, entries_of
+from graphmill.formats.onnx.external import LFS_POINTER, checked_location, entries_of, is_external
 from graphmill.formats.onnx.importer import import_model
 from graphmill.formats.onnx.tensors import Cut, tensors_of
 from graphmill.ir import Graph, ModelError
@@ -30,7 +30,7 @@ def read_model(path: str | PathLike[str], *, infer: bool = True) -> Graph:
 def data_files_of(path: str | PathLike[str]) -> list[str]:
     """All data files that a model's file refers to, relative to its folder. None is opened."""
     skeleton, _ = _read_skeleton(Path(path))
-    external = [t for t in tensors_of(skeleton) if t.data_location == onnx.TensorProto.EXTERNAL]
+    external = [t for t in tensors_of(skeleton) if is_external(t)]
     return sorted({checked_location(entries_of(t).get("location", "")) for t in external})
 
 

@@ -13,7 +13,7 @@ import onnx
 from google.protobuf.message import DecodeError
 
 from graphmill.formats.onnx import varints, wire
-from graphmill.formats.onnx.external import MODEL_FILE, DataFolder, is_shape_like
+from graphmill.formats.onnx.external import MODEL_FILE, DataFolder, is_external, is_shape_like
 from graphmill.formats.onnx.fields import read_description, text, write_description
 from graphmill.formats.onnx.types import read_dtype
 from graphmill.ir import DType, Header, ModelError, Tensor
@@ -43,7 +43,8 @@ class TensorReader:
         self._folder = DataFolder(folder)
         self._cuts = cuts
         self._has_data_files = any(
-            tensor.data_location == onnx.TensorProto.EXTERNAL for tensor in tensors_of(model)
+            is_external(tensor) and not is_shape_like(tensor.data_type, tuple(tensor.dims))
+            for tensor in tensors_of(model)
         )
         self._file_sizes: Counter[str] = Counter()
         self._varint_limits: dict[str, int] = {}
@@ -64,6 +65,9 @@ class TensorReader:
             raise ModelError(f'tensor "{label}" has no element type')
         if shape and min(shape) < 0:
             raise ModelError(f'tensor "{label}" has the negative shape {list(shape)}')
+        # NumPy refuses such shapes even where a zero leaves the tensor empty.
+        if len(shape) > 64 or math.prod(filter(None, shape)) >= 2**59:
+            raise ModelError(f'tensor "{label}" has the impossible shape {list(shape[:65])}')
         if proto.HasField("segment"):
             raise ModelError(f'tensor "{label}" is split into segments, which no runtime reads')
 
@@ -73,7 +77,7 @@ class TensorReader:
             payload = Payload(join_strings(proto.string_data))
         else:
             size = byte_size(dtype, shape)
-            if proto.data_location == onnx.TensorProto.EXTERNAL:
+            if is_external(proto):
                 location, payload = self._folder.find(proto, label, size)
             else:
                 payload = self._numbers(proto, dtype, label)
@@ -135,9 +139,14 @@ def _expect(
 
 def tensors_of(model: onnx.ModelProto) -> Iterator[onnx.TensorProto]:
     """All tensors of the graph, its bodies and the functions."""
-    graphs = [model.graph]
     attributes = [attr for function in model.functions for attr in function.attribute_proto]
     attributes += [a for function in model.functions for n in function.node for a in n.attribute]
+    return tensors_in([model.graph], attributes)
+
+
+def tensors_in(
+    graphs: list[onnx.GraphProto], attributes: list[onnx.AttributeProto]
+) -> Iterator[onnx.TensorProto]:
     sparse: list[onnx.SparseTensorProto] = []
     while graphs or attributes:
         if graphs:
@@ -149,7 +158,8 @@ def tensors_of(model: onnx.ModelProto) -> Iterator[onnx.TensorProto]:
             if attr.type not in _PLAIN_KINDS:
                 yield from [attr.t] if attr.HasField("t") else attr.tensors
                 graphs += [attr.g] if attr.HasField("g") else attr.graphs
-                sparse += [attr.sparse_tensor, *attr.sparse_tensors]
+                has_sparse = attr.HasField("sparse_tensor")
+                sparse += [attr.sparse_tensor] if has_sparse else attr.sparse_tensors
         attributes = []
     for tensor in sparse:
         yield from (tensor.values, tensor.indices)

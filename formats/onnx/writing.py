@@ -6,6 +6,7 @@ import io
 from collections import defaultdict
 from collections.abc import Iterable, Mapping
 from contextlib import ExitStack
+from dataclasses import replace
 from os import PathLike
 from pathlib import Path
 from typing import Literal, TypeAlias, get_args
@@ -14,7 +15,7 @@ import onnx
 
 from graphmill.formats.onnx import wire
 from graphmill.formats.onnx.exporter import export_model
-from graphmill.formats.onnx.external import MODEL_FILE, DataFile, checked_location, is_shape_like
+from graphmill.formats.onnx.external import MODEL_FILE, DataFile, checked_location, location_of
 from graphmill.formats.onnx.tensors import TensorWriter
 from graphmill.ir import Graph, ModelError, Tensor
 from graphmill.ir.census import all_tensors
@@ -110,18 +111,17 @@ class _StreamingWriter(TensorWriter):
             proto.external_data.add(key=key, value=str(value))
 
     def _location(self, tensor: Tensor, movable: bool) -> str:
-        if self._mode == "never" or is_shape_like(tensor.dtype, tensor.shape):
+        if self._mode == "never":
             return ""
-        if tensor.external not in ("", MODEL_FILE):
-            return tensor.external
-        if tensor.external == MODEL_FILE and self._mode == "auto":
-            return ""
-        return self._main_file if movable and tensor.nbytes > INLINE_BYTES else ""
+        if self._mode == "always" and tensor.external == MODEL_FILE:
+            tensor = replace(tensor, external="")
+        return location_of(tensor, self._main_file if movable else "")
 
 
 def _protect_sources(model: Graph, targets: Iterable[Path]) -> None:
     places = (tensor.payload.place for tensor in all_tensors(model))
     paths = {place.path for place in places if isinstance(place, Span)}
+    paths = {path for path in paths if path.exists()}
     # A rename replaces a link, not what it points to, so a source is its link and its target.
     sources = {_entry(path) for path in paths} | {_entry(path.resolve()) for path in paths}
     for target in targets:

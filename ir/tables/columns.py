@@ -15,6 +15,8 @@ from typing import TYPE_CHECKING, Any, NamedTuple, TypeAlias
 import numpy as np
 from blake3 import blake3
 
+from graphmill.ir.tensor import Payload
+
 if TYPE_CHECKING:
     import pyarrow as pa
 
@@ -94,14 +96,18 @@ class Tables:
     header: dict[str, Any]
     columns: dict[str, list[Column]]
     """By table, in the order of `COLUMNS`."""
+    weights: list[Payload]
+    """The payloads that `constants` holds only by their digests."""
 
     @staticmethod
-    def of(header: dict[str, Any], rows: Mapping[str, Sequence[Row]]) -> Tables:
+    def of(
+        header: dict[str, Any], rows: Mapping[str, Sequence[Row]], weights: list[Payload]
+    ) -> Tables:
         columns = {}
         for table, kinds in COLUMNS.items():
             cells = zip(*rows[table], strict=True) if rows[table] else [()] * len(kinds)
             columns[table] = [_column(*pair) for pair in zip(kinds.values(), cells, strict=True)]
-        return Tables(header, columns)
+        return Tables(header, columns, weights)
 
     def digest(self) -> str:
         hasher = blake3(to_json([FORMAT, self.header]).encode())

@@ -7,6 +7,7 @@ from collections.abc import Callable, Mapping, Sequence
 from functools import lru_cache
 from typing import Any
 
+from graphmill.ir.allocation import collector_paused
 from graphmill.ir.attributes import Attr, AttrKind
 from graphmill.ir.dims import parse_dim
 from graphmill.ir.dtypes import DType
@@ -22,6 +23,7 @@ _DTYPES = {str(dtype): dtype for dtype in DType}
 _KINDS = {kind.name.lower(): (kind, kind.item, kind.is_list) for kind in AttrKind}
 
 
+@collector_paused()
 def from_tables(
     header: Mapping[str, Any], files: Mapping[str, bytes], weights: Mapping[str, Payload]
 ) -> Graph:

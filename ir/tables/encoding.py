@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
-from collections.abc import Hashable, Iterable
+from collections.abc import Hashable, Iterable, Mapping
 from functools import lru_cache
 from typing import Any
 
+from graphmill.ir.allocation import collector_paused
 from graphmill.ir.attributes import Attr, AttrKind
 from graphmill.ir.dims import Dim, Expr
 from graphmill.ir.dtypes import DType
@@ -15,7 +16,7 @@ from graphmill.ir.header import Function, Header
 from graphmill.ir.interface import required_declaration
 from graphmill.ir.node import Node
 from graphmill.ir.tables.columns import Row, Tables, to_json
-from graphmill.ir.tensor import INLINE_BYTES, SparseTensor, Tensor
+from graphmill.ir.tensor import INLINE_BYTES, Payload, SparseTensor, Tensor
 from graphmill.ir.types import Declared, Type
 from graphmill.ir.value import Const, Value
 
@@ -27,11 +28,13 @@ _KINDS = {
 }
 
 
+@collector_paused()
 def to_tables(model: Graph) -> Tables:
     """Large tensors go in by their digests, so the first call reads all weights."""
     return _Encoder(model).tables()
 
 
+@collector_paused()
 def graph_digest(model: Graph, *, names: bool = True) -> str:
     """Equal for models that no pass can tell apart.
 
@@ -48,6 +51,7 @@ class _Encoder:
         self._nodes: list[Row] = []
         self._constants: list[Row] = []
         self._constant_rows: dict[Hashable, int] = {}
+        self._weights: list[Payload] = []
         self._values: dict[Value, tuple[int, str, int | None, int]] = {}
         """Each value's graph, kind, producer and slot."""
         self._uses: dict[Value, tuple[list[int], list[int]]] = {}
@@ -55,7 +59,8 @@ class _Encoder:
 
     def tables(self) -> Tables:
         self._graph(self._model)
-        header = self._header(self._model.header)
+        header = self._header_fields(self._model.header)
+        header["functions"] = [self._function(f) for f in self._model.header.functions.values()]
         row_of = {value: row for row, value in enumerate(self._values)}
         for value in [*self._uses, *(v for graph, _ in self._outputs for v in graph.outputs)]:
             if value not in row_of:
@@ -65,7 +70,7 @@ class _Encoder:
             entry["inputs"] = [self._port(port, graph, row_of) for port in graph.input_ports]
         edges = [self._edge(value, place) for value, place in self._values.items()]
         rows = {"nodes": self._nodes, "edges": edges, "constants": self._constants}
-        return Tables.of(header | {"graphs": self._graphs}, rows)
+        return Tables.of(header | {"graphs": self._graphs}, rows, self._weights)
 
     def _graph(self, graph: Graph) -> int:
         """Nodes get their rows in the order of `Graph.walk`."""
@@ -120,7 +125,11 @@ class _Encoder:
         key = _DTYPES[tensor.dtype], tensor.shape, payload.digest
         row = self._constant_rows.setdefault((key, labels), len(self._constants))
         if row == len(self._constants):
-            data = bytes(payload.view()) if payload.size <= INLINE_BYTES else None
+            data = None
+            if payload.size <= INLINE_BYTES:
+                data = bytes(payload.view())
+            else:
+                self._weights.append(payload)
             self._constants.append((*key, payload.size, data, *labels))
         return row
 
@@ -145,16 +154,12 @@ class _Encoder:
         return {
             "key": function.key,
             "graph": self._graph(function.body),
-            "header": self._header(function.body.header, is_main=False),
+            "header": self._header_fields(function.body.header),
             "attributes": {
                 name: attr and self._attribute(attr) | self._attribute_labels(attr)
                 for name, attr in self._function_attributes(function)
             },
         }
-
-    def _header(self, header: Header, *, is_main: bool = True) -> dict[str, Any]:
-        functions = header.functions.values() if is_main else ()
-        return self._header_fields(header) | {"functions": [self._function(f) for f in functions]}
 
     # What follows is all that `_BareEncoder` leaves out.
 
@@ -178,7 +183,7 @@ class _Encoder:
             "metadata": port.metadata,
         }
 
-    def _attributes(self, encoded: dict[str, dict[str, Any]], entries: Any) -> str:
+    def _attributes(self, encoded: dict[str, dict[str, Any]], entries: Mapping[str, Attr]) -> str:
         return to_json({k: encoded[k] | self._attribute_labels(a) for k, a in entries.items()})
 
     def _attribute_labels(self, attr: Attr) -> dict[str, str]:
@@ -242,7 +247,7 @@ class _BareEncoder(_Encoder):
             entry |= {"name": port.value.name, "declared": declared and _declared(declared)}
         return entry
 
-    def _attributes(self, encoded: dict[str, dict[str, Any]], entries: Any) -> str:
+    def _attributes(self, encoded: dict[str, dict[str, Any]], entries: Mapping[str, Attr]) -> str:
         return to_json(encoded)
 
     def _attribute_labels(self, attr: Attr) -> dict[str, str]:
