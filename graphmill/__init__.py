@@ -15,18 +15,23 @@ __all__ = [
     "PassResult",
     "Status",
     "UsageError",
+    "Verification",
     "ZooResult",
     "optimize",
+    "optimize_model",
+    "verify",
 ]
 
 __version__: str
 
 if TYPE_CHECKING:
+    from graphmill.api.memory import optimize_model
+    from graphmill.api.verification import verify
     from graphmill.api.zoo import optimize
     from graphmill.ir.errors import ModelError
     from graphmill.planning.errors import UsageError
     from graphmill.planning.options import Options
-    from graphmill.planning.results import ModelResult, PassResult, Status, ZooResult
+    from graphmill.planning.results import ModelResult, PassResult, Status, Verification, ZooResult
 else:
     # Searched in this order, the cheapest import first.
     _MODULES = (
@@ -34,6 +39,8 @@ else:
         "planning.options",
         "planning.results",
         "api.zoo",
+        "api.memory",
+        "api.verification",
         "ir.errors",
     )
 

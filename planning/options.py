@@ -29,11 +29,11 @@ class Options(BaseModel):
     """Run source and result in onnxruntime and compare them before publishing."""
     strict: bool = False
     """Fail a model that could not be verified."""
-    rtol: float | None = Field(None, ge=0, allow_inf_nan=False)
+    rtol: float | None = Field(default=None, ge=0, allow_inf_nan=False)
     """Largest error, as a share of an output's largest magnitude. The default suits its type."""
-    atol: float | None = Field(None, ge=0, allow_inf_nan=False)
+    atol: float | None = Field(default=None, ge=0, allow_inf_nan=False)
     """Absolute error that is allowed on top of that."""
-    seed: int = Field(0, ge=0)
+    seed: int = Field(default=0, ge=0)
     """Seed of synthesized samples and of random operators."""
     provider: str = "CPUExecutionProvider"
     """The onnxruntime execution provider that verifies."""
@@ -42,9 +42,9 @@ class Options(BaseModel):
     """Take only the models whose relative path matches one of these globs."""
     exclude: tuple[str, ...] = ()
     """Leave out the models whose relative path matches one of these globs."""
-    jobs: int | None = Field(None, ge=1)
+    jobs: int | None = Field(default=None, ge=1)
     """Models to build at once. The default is one for each core."""
-    timeout: float = Field(3600, gt=0, allow_inf_nan=False)
+    timeout: float = Field(default=3600, gt=0, allow_inf_nan=False)
     """Seconds after which a model fails."""
     direct: bool = False
     """Run without Prefect and its pass cache. The output is the same."""

@@ -64,6 +64,22 @@ class ZooResult(BaseModel):
         return [model for model in self.models if model.status is Status.FAILED]
 
 
+class Verification(BaseModel):
+    """How a model compares with its original."""
+
+    status: Status
+    """`verified` if they agree, `unverified` if the original does not run, or else `failed`."""
+    reason: str | None = None
+    warnings: list[str] = []
+    errors: dict[str, float] = {}
+    """Each output's largest difference, as a share of its largest magnitude."""
+    max_error: float | None = None
+
+    def __bool__(self) -> bool:
+        """So that `assert verify(a, b)` means what it says."""
+        return self.status is Status.VERIFIED
+
+
 class Listener(Protocol):
     """Follows a run, in the process that started it."""
 

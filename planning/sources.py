@@ -51,7 +51,10 @@ def find_models(zoo: Path, *, skip: Path) -> Iterator[Path]:
 
 
 def find_samples(model: Path) -> tuple[Path, ...]:
-    folder = model.with_name(f"{model.stem}.inputs")
+    return samples_in(model.with_name(f"{model.stem}.inputs"))
+
+
+def samples_in(folder: Path) -> tuple[Path, ...]:
     if file_id(folder) is None:
         return ()
     return tuple(sorted(path for path in folder.glob("*.npz") if path.name[0] != "."))

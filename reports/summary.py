@@ -5,7 +5,7 @@ from collections import Counter, defaultdict
 
 from rich.text import Text
 
-from graphmill.planning.results import ModelResult, Status, ZooResult
+from graphmill.planning.results import ModelResult, Status, Verification, ZooResult
 from graphmill.reports import figures
 from graphmill.reports.terminal import Terminal, cell
 
@@ -29,6 +29,17 @@ def print_summary(terminal: Terminal, result: ZooResult) -> None:
     _print_notes(terminal, models)
     terminal.lines([Text()])
     terminal.paragraph(_totals(result, terminal.arrow))
+
+
+def print_verification(terminal: Terminal, result: Verification) -> None:
+    if result.errors:
+        rows = [[cell(name), cell(figures.error(error))] for name, error in result.errors.items()]
+        terminal.table(("Output", "Error"), rows, right=(1,))
+        terminal.lines([Text()])
+    for warning in result.warnings:
+        terminal.paragraph(cell(warning), label=cell("warning: ", "yellow"))
+    label = cell(f"{result.status}: ", STATUS_STYLES[result.status])
+    terminal.paragraph(cell(result.reason or "the outputs agree"), label=label)
 
 
 def _row(model: ModelResult, arrow: str) -> list[Text]:

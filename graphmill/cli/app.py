@@ -1,6 +1,6 @@
 """The commands, and how their errors reach the user."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 from cyclopts import App, CycloptsError, Parameter
 
@@ -9,11 +9,14 @@ from graphmill.cli.inspect import inspect
 from graphmill.cli.optimize import optimize
 from graphmill.cli.passes import passes
 from graphmill.cli.ui import ui
+from graphmill.cli.verify import verify
 from graphmill.planning.errors import UsageError
 from graphmill.reports.terminal import Terminal, cell
 
 FAILED = 1
 USAGE_ERROR = 2
+
+_COMMANDS: tuple[Callable[..., int | None], ...] = (optimize, passes, inspect, verify, ui)
 
 
 def run(arguments: Sequence[str]) -> int:
@@ -24,7 +27,7 @@ def run(arguments: Sequence[str]) -> int:
         console=Terminal(),
         default_parameter=Parameter(negative=(), json_list=False),
     )
-    for place, command in enumerate([optimize, passes, inspect, ui]):
+    for place, command in enumerate(_COMMANDS):
         app.command(command, sort_key=place)
     try:
         function, bound, _ = app.parse_args(arguments, print_error=False, exit_on_error=False)

@@ -11,7 +11,7 @@ from graphmill.planning.options import COMPARING_OPTIONS, SCHEDULING_OPTIONS, Op
 Command = TypeVar("Command", bound=Callable[..., int])
 
 _RECIPE = Group("Passes", sort_key=1)
-_VERIFICATION = Group("Verification", sort_key=2)
+VERIFICATION = Group("Verification", sort_key=2)
 _SCHEDULING = Group("Running", sort_key=3)
 OUTPUT = Group("Output", sort_key=4)
 
@@ -54,7 +54,7 @@ def _flag(name: str) -> inspect.Parameter:
     if name in SCHEDULING_OPTIONS:
         group = _SCHEDULING
     else:
-        group = _VERIFICATION if name in ("verify", "strict", *COMPARING_OPTIONS) else _RECIPE
+        group = VERIFICATION if name in ("verify", "strict", *COMPARING_OPTIONS) else _RECIPE
     settings = Parameter(
         help=field.description,
         group=group,

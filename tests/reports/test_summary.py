@@ -14,10 +14,9 @@ LONG_REASON = "the cause is " + "rather long " * 12 + "indeed"
 
 
 def model(name="a.onnx", status="verified", **fields):
-    figures = dict(
-        nodes_before=1200, nodes_after=600, bytes_before=9_000_000, bytes_after=8_500_000
-    )
-    return ModelResult(name=name, status=status, max_error=2e-7, seconds=1.25, **figures, **fields)
+    fields |= {"nodes_before": 1200, "nodes_after": 600}
+    fields |= {"bytes_before": 9_000_000, "bytes_after": 8_500_000}
+    return ModelResult(name=name, status=status, max_error=2e-7, seconds=1.25, **fields)
 
 
 @pytest.fixture

@@ -1,0 +1,83 @@
+"""Comparing two model files."""
+
+from collections.abc import Iterable
+from pathlib import Path
+
+from graphmill.api.zoo import AnyPath
+from graphmill.planning.errors import UsageError
+from graphmill.planning.options import Options, override
+from graphmill.planning.results import Status, Verification
+from graphmill.planning.sources import find_samples, require_file, samples_in
+
+
+def verify(
+    original: AnyPath,
+    candidate: AnyPath,
+    options: Options | None = None,
+    *,
+    samples: AnyPath | Iterable[AnyPath] = (),
+    **overrides: object,
+) -> Verification:
+    """Check that the candidate computes what the original does, as `graphmill verify` does.
+
+    `samples` are .npz files or folders of them; the default is the original's `NAME.inputs`.
+    The models run in a process of their own. Raises UsageError if the request itself is wrong.
+    """
+    from graphmill.pipeline.pool import WorkerDied, run_isolated
+
+    options = override(options, overrides)
+    models = Path(original), Path(candidate)
+    for model in models:
+        require_file(model)
+    paths = samples if isinstance(samples, Iterable) and not isinstance(samples, str) else [samples]
+    files = [file for path in paths for file in _sample_files(Path(path))]
+    try:
+        return run_isolated(
+            _compare, *models, files or find_samples(models[0]), options, timeout=options.timeout
+        )
+    except WorkerDied as error:
+        return Verification(status=Status.FAILED, reason=str(error))
+
+
+def _sample_files(path: Path) -> tuple[Path, ...]:
+    if not path.is_dir():
+        require_file(path)
+        return (path,)
+    if files := samples_in(path):
+        return files
+    raise UsageError(f"there is no .npz file in {path}")
+
+
+def _compare(
+    original: Path, candidate: Path, samples: Iterable[Path], options: Options
+) -> Verification:
+    from graphmill.ir import ModelError
+    from graphmill.pipeline.pool import count_cores
+    from graphmill.runtime import verification
+    from graphmill.runtime.errors import ProviderError
+
+    settings = verification.Settings(
+        rtol=options.rtol,
+        atol=options.atol,
+        seed=options.seed,
+        provider=options.provider,
+        threads=count_cores(),
+    )
+    try:
+        verdict = verification.verify(original, candidate, settings, samples=list(samples))
+    except ProviderError as error:
+        raise UsageError(str(error)) from None
+    except ModelError as error:
+        return Verification(status=Status.FAILED, reason=str(error))
+    statuses = {
+        verification.Outcome.EQUAL: Status.VERIFIED,
+        verification.Outcome.NOT_COMPARED: Status.UNVERIFIED,
+        verification.Outcome.DIFFERENT: Status.FAILED,
+    }
+    return Verification(
+        status=statuses[verdict.outcome],
+        reason=verdict.reason,
+        warnings=verdict.warnings,
+        errors=verdict.errors,
+        max_error=verdict.max_error,
+    )

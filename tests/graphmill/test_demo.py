@@ -1,0 +1,22 @@
+import runpy
+from pathlib import Path
+
+import pytest
+
+import graphmill
+
+DEMO = Path(__file__).parents[2] / "examples/demo.py"
+
+
+def test_without_a_network_the_demo_goes_on_with_its_local_models(tmp_path, monkeypatch, capsys):
+    hub = pytest.importorskip("huggingface_hub")
+    monkeypatch.setattr(hub.constants, "HF_HUB_OFFLINE", True)
+    monkeypatch.setattr(hub.constants, "HF_HUB_CACHE", str(tmp_path / "hub"))
+    monkeypatch.setenv("GRAPHMILL_HOME", str(tmp_path))
+    monkeypatch.setenv("GRAPHMILL_DIRECT", "1")
+    assert runpy.run_path(str(DEMO))["demo"]() == 0
+    out = capsys.readouterr().out
+    assert "Cannot fetch" in out
+    assert "2 verified" in out
+    models = graphmill.optimize(tmp_path / "demo/zoo", tmp_path / "demo/out").models
+    assert [model.nodes_after < model.nodes_before for model in models] == [True, True]
