@@ -1,0 +1,1 @@
+"""Rules on views and Transposes."""

@@ -1,0 +1,1 @@
+"""Rules that fold affine operators and padding into Conv, Gemm and MatMul."""
