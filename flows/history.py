@@ -1,0 +1,85 @@
+"""Keeping the server's record of runs true when their processes cannot."""
+
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from typing import Any
+from uuid import UUID
+
+from filelock import FileLock, Timeout
+from prefect.client.orchestration import SyncPrefectClient, get_client
+from prefect.client.schemas.filters import FlowRunFilter, TaskRunFilter
+from prefect.client.schemas.objects import FlowRun, State, StateType
+from prefect.states import Crashed
+
+_LEASED = "graphmill.leased"
+_FINAL = [StateType.COMPLETED, StateType.FAILED, StateType.CRASHED, StateType.CANCELLED]
+_IS_OPEN = {"type": {"any_": [kind for kind in StateType if kind not in _FINAL]}}
+
+
+@contextmanager
+def lease(client: SyncPrefectClient, history: Path, run: UUID) -> Iterator[None]:
+    """Hold a lock that shows this run to be alive. The system releases it if we are killed."""
+    try:
+        with FileLock(_lease_path(history, run)):
+            client.update_flow_run_labels(run, {_LEASED: True})
+            yield
+    finally:
+        _lease_path(history, run).unlink(missing_ok=True)
+
+
+def close_abandoned_runs(history: Path) -> None:
+    """Mark as crashed the runs on the private server whose process was killed."""
+    crashed: State[None] = Crashed(message="The process of this run was killed.")
+    with get_client(sync_client=True) as client:
+        for run in _open_runs(client, parent_task_run_id={"is_null_": True}):
+            if not run.labels.get(_LEASED):
+                continue
+            with suppress(Timeout):
+                with FileLock(_lease_path(history, run.id), blocking=False):
+                    close_models(client, run.id, crashed)
+                    # It may have ended well between the query and the lock.
+                    if _open_runs(client, id={"any_": [run.id]}):
+                        client.set_flow_run_state(run.id, crashed.fresh_copy(), force=True)
+                _lease_path(history, run.id).unlink(missing_ok=True)
+
+
+def close_models(client: SyncPrefectClient, zoo_run: UUID, state: State[Any]) -> None:
+    """Give this state to every model's flow run and task run that is still open."""
+    models = {"parent_flow_run_id": {"any_": [zoo_run]}}
+    for run in _open_runs(client, **models):
+        client.set_flow_run_state(run.id, state.fresh_copy(), force=True)
+    for owners in (models, {"id": {"any_": [zoo_run]}}):
+        for task in client.read_task_runs(
+            flow_run_filter=FlowRunFilter.model_validate(owners),
+            task_run_filter=TaskRunFilter.model_validate({"state": _IS_OPEN}),
+        ):
+            client.set_task_run_state(task.id, state.fresh_copy(), force=True)
+
+
+def count_ended_tasks(client: SyncPrefectClient, zoo_run: UUID) -> int:
+    """The task runs of a zoo's models whose end the server has recorded."""
+    query = {
+        "flow_runs": {"parent_flow_run_id": {"any_": [str(zoo_run)]}},
+        "task_runs": {"state": {"type": {"any_": [kind.value for kind in _FINAL]}}},
+    }
+    return int(client.request("POST", "/task_runs/count", json=query).json())
+
+
+def attempts(seconds: float) -> Iterator[None]:
+    """For a loop that polls the server until this deadline."""
+    deadline = time.monotonic() + seconds
+    yield
+    while time.monotonic() < deadline:
+        time.sleep(0.1)
+        yield
+
+
+def _open_runs(client: SyncPrefectClient, **conditions: object) -> list[FlowRun]:
+    query = FlowRunFilter.model_validate({"state": _IS_OPEN, **conditions})
+    return client.read_flow_runs(flow_run_filter=query)
+
+
+def _lease_path(history: Path, run: UUID) -> Path:
+    return history / "leases" / f"{run}.lock"

@@ -1,0 +1,41 @@
+"""One line for why a model failed, and the files that say more."""
+
+import traceback
+from contextlib import suppress
+from pathlib import Path
+
+from graphmill.planning.job import Job
+from graphmill.planning.records import STATE_FOLDER, target_name
+
+
+def evidence_path(job: Job, suffix: str) -> Path:
+    return job.destination / STATE_FOLDER / "failures" / f"{target_name(job)}{suffix}"
+
+
+def forget_evidence(job: Job) -> None:
+    """What an earlier failure left would be taken for this build's."""
+    for suffix in (".log", ".npz"):
+        with suppress(OSError):
+            evidence_path(job, suffix).unlink()
+
+
+def explain_os_error(error: OSError) -> str:
+    cause = error.strerror or one_line(str(error))
+    return f"{error.filename}: {cause}" if error.filename else cause
+
+
+def explain_bug(job: Job, error: BaseException) -> str:
+    """Writes the traceback to a log, which the line names."""
+    what = one_line(f"{type(error).__name__}: {error}")[:200]
+    line = f"this is a bug in graphmill or a plug-in ({what})"
+    log = evidence_path(job, ".log")
+    try:
+        log.parent.mkdir(parents=True, exist_ok=True)
+        log.write_text("".join(traceback.format_exception(error)), "utf-8", "backslashreplace")
+    except OSError:
+        return line
+    return f"{line}; please report it with {log}"
+
+
+def one_line(text: str) -> str:
+    return " ".join(text.split()).encode(errors="backslashreplace").decode()

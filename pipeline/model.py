@@ -1,0 +1,134 @@
+"""One job from its source file to its published output."""
+
+import gc
+import json
+import time
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import dataclass
+from pathlib import Path, PurePosixPath
+
+from blake3 import blake3
+
+from graphmill.formats.onnx import data_files, data_files_of, read_model, write_model
+from graphmill.ir import Graph, ModelError
+from graphmill.passes import PassContext
+from graphmill.pipeline.child import report
+from graphmill.pipeline.failures import explain_bug, explain_os_error, forget_evidence, one_line
+from graphmill.pipeline.mismatch import keep_sample
+from graphmill.pipeline.recipe import make_recipe
+from graphmill.pipeline.stages import Runner, judge, settings_of, transform
+from graphmill.planning import publishing
+from graphmill.planning.code import code_digest
+from graphmill.planning.errors import PublishError, UsageError
+from graphmill.planning.fingerprints import Fingerprint, confirm
+from graphmill.planning.job import Job
+from graphmill.planning.results import ModelResult, Status
+from graphmill.runtime.verification import verify
+
+
+@dataclass(frozen=True)
+class Source:
+    """A model's file and its external data, as they were when the build began."""
+
+    path: Path
+    files: Mapping[str, Fingerprint]
+
+    @staticmethod
+    def of(job: Job) -> "Source":
+        try:
+            return Source(
+                job.source, publishing.source_fingerprints(job, data_files_of(job.source))
+            )
+        except OSError:
+            read_model(job.source, infer=False)  # The importer explains missing data best.
+            raise
+
+    @property
+    def digest(self) -> str:
+        """Does not depend on the model's own name or folder."""
+        digests = {name: file.digest for name, file in self.files.items()}
+        own = digests.pop(self.path.name)
+        return blake3(json.dumps([own, digests], sort_keys=True).encode()).hexdigest()
+
+    def confirm(self) -> None:
+        """Nothing may be cached under the digest of bytes that it was not made from."""
+        for name, known in self.files.items():
+            if confirm(self.path.parent / name, known) is None:
+                raise ModelError(f"{name} changed while the model was being built; run again")
+
+
+class Build:
+    """Fills its result as it goes, so that a failed model still shows how far it came."""
+
+    def __init__(self, job: Job, threads: int, reference_cache: Path | None = None) -> None:
+        """`reference_cache` is the folder that keeps the outputs of sources."""
+        self.result = ModelResult(name=job.name, status=Status.FAILED)
+        self._job = job
+        self._threads = threads
+        self._reference_cache = reference_cache
+        self._start = time.perf_counter()
+
+    def run(self, make_runner: Callable[[Source, PassContext, Path], Runner]) -> ModelResult:
+        """`make_runner` also gets a scratch folder, which goes even if this process is killed."""
+        try:
+            forget_evidence(self._job)
+            self._run(make_runner)
+        except (ModelError, PublishError, UsageError) as error:
+            self._fail(one_line(str(error)))
+        except OSError as error:
+            self._fail(explain_os_error(error))
+        except MemoryError:
+            self._fail("out of memory; try fewer --jobs")
+        except Exception as error:
+            self._fail(explain_bug(self._job, error))
+        self.result.seconds = time.perf_counter() - self._start
+        gc.collect()  # Graphs are full of cycles, and the worker's next model needs the room.
+        return self.result
+
+    def _run(self, make_runner: Callable[[Source, PassContext, Path], Runner]) -> None:
+        job, result = self._job, self.result
+        report("import")
+        source = Source.of(job)
+        result.bytes_before = _size(job.source.parent / name for name in source.files)
+        context = PassContext(model_name=str(PurePosixPath(job.name).with_suffix("")))
+        with publishing.staging(job) as staged:
+            runner = make_runner(source, context, staged.with_name(".scratch"))
+            transform(runner, make_recipe(job.options), result)
+            report("serialize")
+            data = runner.export(lambda model: self._serialize(model, staged))
+            if job.options.verify:
+                report("verify")
+                runner.perform("verify", lambda: self._verify(source, staged))
+            else:
+                judge(None, job.options, result)
+            report("publish")
+            result.seconds = time.perf_counter() - self._start
+            runner.perform(
+                "publish", lambda: publishing.publish(job, staged, data, source.files, result)
+            )
+
+    def _serialize(self, model: Graph, staged: Path) -> list[str]:
+        """Returns the names of the data files."""
+        names = publishing.data_file_names(self._job, data_files(model))
+        files = write_model(model, staged, rename=names)
+        self.result.bytes_after = _size(files)
+        return [path.relative_to(staged.parent).as_posix() for path in files[:-1]]
+
+    def _verify(self, source: Source, staged: Path) -> None:
+        job = self._job
+        verdict = verify(
+            job.source,
+            staged,
+            settings_of(job.options, self._threads),
+            samples=job.samples,
+            cache=self._reference_cache,
+            source_digest=f"{source.digest} {code_digest()}",  # The code makes the samples.
+        )
+        judge(keep_sample(job, verdict), job.options, self.result)
+
+    def _fail(self, reason: str) -> None:
+        self.result.status, self.result.reason = Status.FAILED, reason
+
+
+def _size(files: Iterable[Path]) -> int:
+    return sum(path.stat().st_size for path in files)

@@ -1,0 +1,99 @@
+"""The stages that every model goes through, whether it is a file or a message in memory."""
+
+import time
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Protocol, TypeVar
+
+from graphmill.ir import Graph, ModelError
+from graphmill.passes import Record, Step
+from graphmill.pipeline.child import report
+from graphmill.pipeline.recipe import Recipe, make_recipe
+from graphmill.planning.errors import UsageError
+from graphmill.planning.options import Options
+from graphmill.planning.results import ModelResult, PassResult, Status
+from graphmill.runtime.session import CPU, check_provider
+from graphmill.runtime.verdict import Outcome, Settings, Verdict
+
+T = TypeVar("T")
+
+
+@dataclass(frozen=True)
+class StepOutcome:
+    record: Record
+    operators: dict[str, int]
+    """Those of the model after the step."""
+    cached: bool = False
+
+
+class Runner(Protocol):
+    """Holds one model and does the pipeline's work on it: in memory, or as cached tasks."""
+
+    def load(self) -> dict[str, int]:
+        """Import the source, and count its operators."""
+
+    def run_step(self, step: Step) -> StepOutcome: ...
+
+    def export(self, write: Callable[[Graph], T]) -> T:
+        """Hand the graph over as it is now, and let go of it."""
+
+    def perform(self, name: str, action: Callable[[], T]) -> T:
+        """Do something that needs no graph and is never cached."""
+
+
+def check_options(options: Options) -> None:
+    """Raises UsageError for what would fail every model alike."""
+    make_recipe(options)
+    # onnxruntime always has the CPU, and a run may never need to import it.
+    if options.verify and options.provider != CPU:
+        try:
+            check_provider(options.provider)
+        except ModelError as error:
+            raise UsageError(str(error)) from None
+
+
+def transform(runner: Runner, recipe: Recipe, result: ModelResult) -> None:
+    """Import the model and run the recipe, noting in `result` what happens."""
+    operators = result.operators_before = runner.load()
+    result.nodes_before = sum(operators.values())
+    for steps in recipe.stages.values():
+        for step in steps:
+            report(step.name)
+            start = time.perf_counter()
+            outcome = runner.run_step(step)
+            record, operators = outcome.record, outcome.operators
+            result.passes.append(
+                PassResult(
+                    name=step.name,
+                    seconds=time.perf_counter() - start,
+                    cached=outcome.cached,
+                    nodes_after=sum(operators.values()),
+                    **record.model_dump(include={"changed", "fired", "declined", "results"}),
+                )
+            )
+            _warn(result, record.notes)
+    result.operators_after, result.nodes_after = operators, sum(operators.values())
+
+
+def settings_of(options: Options, threads: int) -> Settings:
+    shared = options.model_dump(include={"rtol", "atol", "seed", "provider"})
+    return Settings(threads=threads, **shared)
+
+
+def judge(verdict: Verdict | None, options: Options, result: ModelResult) -> None:
+    """Set the status, or raise ModelError. No verdict means that verification is off."""
+    verdict = verdict or Verdict(Outcome.NOT_COMPARED, "verification is off")
+    result.max_error = verdict.max_error
+    _warn(result, verdict.warnings)
+    if verdict.outcome is Outcome.DIFFERENT:
+        raise ModelError(verdict.reason)
+    if verdict.outcome is Outcome.EQUAL:
+        result.status = Status.VERIFIED
+    elif options.strict:
+        raise ModelError(f"not verified, which --strict refuses: {verdict.reason}")
+    else:
+        result.status, result.reason = Status.UNVERIFIED, verdict.reason
+
+
+def _warn(result: ModelResult, lines: list[str]) -> None:
+    result.warnings = list(dict.fromkeys([*result.warnings, *lines]))

@@ -1,0 +1,119 @@
+"""Handing a zoo's models to workers. This side of the pool imports neither onnx nor Prefect."""
+
+import time
+from collections import deque
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+
+from graphmill.pipeline.child import Died, Raised, Reported, Returned
+from graphmill.pipeline.failures import explain_bug
+from graphmill.pipeline.pool import Pool, WorkerDied, count_cores
+from graphmill.planning.errors import UsageError
+from graphmill.planning.job import Job
+from graphmill.planning.options import Options
+from graphmill.planning.plan import Plan
+from graphmill.planning.publishing import recover
+from graphmill.planning.results import Listener, ModelResult, Status
+
+_CHECK_SECONDS = 300
+_TICK_SECONDS = 0.5
+
+
+def run_direct(plan: Plan, options: Options, listener: Listener) -> list[ModelResult]:
+    """Build the stale models without Prefect, and return their results. Raises UsageError."""
+    if not plan.stale:
+        return []
+    with Pool() as pool:
+        pool.warm_up(count_workers(options, len(plan.stale)), "graphmill.pipeline.direct")
+        check_in_worker(pool, options)
+        return Dispatcher(pool, listener).run(plan.stale, options)
+
+
+def count_workers(options: Options, models: int) -> int:
+    return min(options.jobs or count_cores(), models)
+
+
+def check_in_worker(pool: Pool, options: Options) -> None:
+    """A worker needs the passes anyway, and it sees the same plug-ins as the others will."""
+    try:
+        pool.call("graphmill.pipeline.stages:check_options", options, timeout=_CHECK_SECONDS)
+    except WorkerDied as error:
+        raise UsageError(f"{error} while it loaded the passes; check the plug-ins") from None
+
+
+@dataclass
+class _Running:
+    job: Job
+    step: str | None = None
+    start: float = field(default_factory=time.perf_counter)
+
+
+class Dispatcher:
+    """Keeps the workers busy, in the order of the jobs. The zoo flow extends it."""
+
+    def __init__(self, pool: Pool, listener: Listener) -> None:
+        self.pool = pool
+        self.results: list[ModelResult] = []
+        self._listener = listener
+        self._running: dict[str, _Running] = {}
+
+    def run(self, jobs: Sequence[Job], options: Options) -> list[ModelResult]:
+        waiting, workers = deque(jobs), count_workers(options, len(jobs))
+        try:
+            while waiting or self._running:
+                while waiting and len(self._running) < workers:
+                    job = waiting.popleft()
+                    self._running[job.name] = _Running(job)
+                    self._listener.started(job.name)
+                    self.submit(job, threads=max(1, count_cores() // workers))
+                if news := self.pool.wait(_TICK_SECONDS):
+                    self._handle(self._running[news[0]], news[1])
+                self.tick()
+        finally:
+            self.pool.kill()
+            for destination in {running.job.destination for running in self._running.values()}:
+                recover(destination)
+        return self.results
+
+    def submit(self, job: Job, threads: int) -> None:
+        """Start a call that is keyed by the job's name and returns its ModelResult."""
+        function = "graphmill.pipeline.direct:build_directly"
+        self.pool.submit(job.name, function, job, threads, timeout=job.options.timeout)
+
+    def heard(self, job: Job, news: object) -> None:
+        """A worker has reported something other than the name of a step."""
+
+    def lost(self, job: Job, reason: str, *, timed_out: bool) -> None:
+        """The job's call has ended without a result."""
+
+    def tick(self) -> None:
+        """Called after every event, and at least twice a second."""
+
+    def _handle(self, running: _Running, event: Reported | Returned | Raised | Died) -> None:
+        job = running.job
+        match event:
+            case Reported(str(step)):
+                running.step = step
+                self._listener.stepped(job.name, step)
+            case Reported(news):
+                self.heard(job, news)
+            case Returned(result):
+                self._finish(job, result)
+            case Raised(error):
+                self._lose(running, explain_bug(job, error), timed_out=False)
+            case Died(cause, timed_out):
+                reason = f"the worker {cause}" + (f' in "{running.step}"' if running.step else "")
+                advice = "; raise --timeout if it needs longer" if timed_out else ""
+                self._lose(running, reason + advice, timed_out=timed_out)
+
+    def _lose(self, running: _Running, reason: str, *, timed_out: bool) -> None:
+        job, seconds = running.job, time.perf_counter() - running.start
+        recover(job.destination)  # Removes what the worker had staged and spilled.
+        self.lost(job, reason, timed_out=timed_out)
+        result = ModelResult(name=job.name, status=Status.FAILED, reason=reason, seconds=seconds)
+        self._finish(job, result)
+
+    def _finish(self, job: Job, result: ModelResult) -> None:
+        del self._running[job.name]
+        self.results.append(result)
+        self._listener.finished(result)
