@@ -237,3 +237,8 @@ def test_a_long_chain_needs_no_recursion():
     body = " ".join(f"v{index + 1} = Neg(v{index})" for index in range(4000))
     model = rewrite(vector(f"v0 = Relu(x) {body} y = Tanh(v4000)"), demo_double_neg)
     assert [node.op for node in model.nodes()] == ["Relu", "Tanh"]
+
+
+def test_an_identity_that_names_an_output_stays():
+    kind = returning(lambda m, x: x, op.Identity(p.x))
+    assert_unchanged(kind, vector("y = Identity(x)"), because="an output needs a node of its own")
