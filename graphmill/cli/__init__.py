@@ -1,8 +1,10 @@
 """The command line. Commands import what they need when they run, so that start-up is quick."""
 
+import gc
 import io
 import sys
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 
 INTERRUPTED = 130
 
@@ -13,10 +15,22 @@ def main(arguments: Sequence[str] | None = None) -> int:
         if isinstance(stream, io.TextIOWrapper):
             stream.reconfigure(errors="backslashreplace")  # A name may not fit the locale.
     try:
-        # Imported here, so that Ctrl-C during start-up is quiet too.
-        from graphmill.cli.app import run
+        with _without_collecting():
+            # Imported here, so that Ctrl-C during start-up is quiet too.
+            from graphmill.cli.app import run
 
         return run(sys.argv[1:] if arguments is None else arguments)
     except KeyboardInterrupt:
         print("graphmill: interrupted", file=sys.stderr)
         return INTERRUPTED
+
+
+@contextmanager
+def _without_collecting() -> Iterator[None]:
+    """Imports make no garbage, and searching for it takes a sixth of a run with nothing to do."""
+    gc.disable()
+    try:
+        yield
+    finally:
+        gc.freeze()
+        gc.enable()

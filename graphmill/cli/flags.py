@@ -59,8 +59,7 @@ def _flag(name: str) -> inspect.Parameter:
         help=field.description,
         group=group,
         metavar=_METAVARS.get(name),
-        # cyclopts would round `--jobs 1.5`; Options refuses it.
-        converter=_as_typed if field.annotation in (int, int | None) else None,
+        converter=_whole_number if field.annotation in (int, int | None) else None,
         env_var=f"GRAPHMILL_{name.upper()}",
         show_env_var=False,
         show_default=field.default not in (None, ()) and field.default is not False,
@@ -74,5 +73,9 @@ def _flag(name: str) -> inspect.Parameter:
     )
 
 
-def _as_typed(_: object, tokens: Sequence[Token]) -> str:
-    return tokens[0].value
+def _whole_number(_: object, tokens: Sequence[Token]) -> int:
+    """cyclopts would round 1.5."""
+    try:
+        return int(tokens[0].value)
+    except ValueError:
+        raise ValueError("It should be a whole number.") from None

@@ -83,7 +83,7 @@ def test_flags_and_environment_reach_the_options(run, tmp_path, monkeypatch):
         ("optimize zoo", "DESTINATION"),
         ("optimize zoo out --job 2", "Did you mean --jobs"),
         ("optimize zoo out --jobs 0", "--jobs is 0"),
-        ("optimize zoo out --jobs 1.5", "--jobs is 1.5, but it should be a valid integer"),
+        ("optimize zoo out --jobs 1.5", "--jobs: It should be a whole number"),
         ("optimize zoo out --rtol nan", "--rtol is nan"),
         ("optimize [/]zoo out --json", "[/]zoo does not exist"),
         ("optimize zoo out --direct --passes nonsense", '"nonsense"'),

@@ -9,9 +9,9 @@ DEMO = Path(__file__).parents[2] / "examples/demo.py"
 
 
 def test_without_a_network_the_demo_goes_on_with_its_local_models(tmp_path, monkeypatch, capsys):
-    hub = pytest.importorskip("huggingface_hub")
-    monkeypatch.setattr(hub.constants, "HF_HUB_OFFLINE", True)
-    monkeypatch.setattr(hub.constants, "HF_HUB_CACHE", str(tmp_path / "hub"))
+    settings = pytest.importorskip("huggingface_hub.constants")
+    monkeypatch.setattr(settings, "HF_HUB_OFFLINE", True)
+    monkeypatch.setattr(settings, "HF_HUB_CACHE", str(tmp_path / "hub"))
     monkeypatch.setenv("GRAPHMILL_HOME", str(tmp_path))
     monkeypatch.setenv("GRAPHMILL_DIRECT", "1")
     assert runpy.run_path(str(DEMO))["demo"]() == 0
