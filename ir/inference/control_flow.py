@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 from typing import TYPE_CHECKING
 
-from graphmill.ir.dims import Dim, Expr, is_positive
+from graphmill.ir.dims import Dim, Expr, is_nonnegative, is_positive
 from graphmill.ir.dtypes import DType
 from graphmill.ir.inference.containers import unwrapped, wrapped
 from graphmill.ir.inference.engine import assign, forget_types, refresh_shapes
@@ -42,7 +42,7 @@ def loop(node: Node, limit: Type = UNKNOWN, condition: Type = UNKNOWN, *state: T
     runs = starts and (node.input(0) is None or (count is not None and is_positive(count)))
     # The runtime obeys the body's condition even if the node has none.
     goes_on = results[0].elements == (1,) or _passes_on(body, flag)
-    trips = count if runs and goes_on and count is not None else OPEN
+    trips = count if starts and goes_on and count is not None and is_nonnegative(count) else OPEN
     stacked = [
         _stack(_invariant(result, outer) if runs else _even_if_empty(result, port), trips, 0)
         for result, port in list(zip(results, body.output_ports, strict=True))[1 + len(state) :]

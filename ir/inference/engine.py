@@ -72,7 +72,7 @@ def assign(value: Value, new: Type) -> bool:
     """Add to what is known of a value. True if that changed its type."""
     old = value.type
     new = settle(new, old, value.graph.header)
-    if new is old or (old is not UNKNOWN and new == old) or new is UNKNOWN:
+    if new == old:
         return False
     value.type = new
     for user, _ in value.uses:

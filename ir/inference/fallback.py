@@ -57,7 +57,7 @@ def _attribute(name: str, attr: Attr) -> onnx.AttributeProto:
     elif attr.kind.item is AttrKind.TENSOR:
         items = tuple(_tensor(item) for item in items)
     value = items if attr.kind.is_list else items[0]
-    return onnx.helper.make_attribute(name, value, attr_type=int(attr.kind))  # type: ignore[arg-type]
+    return onnx.helper.make_attribute(name, value, attr_type=int(attr.kind))
 
 
 def _tensor(tensor: Tensor) -> onnx.TensorProto:
@@ -74,10 +74,11 @@ def _data(value: Value) -> onnx.TensorProto | None:
 
 
 def _to_proto(type: Type) -> onnx.TypeProto:
-    dims = type.shape and [
-        None if dim == OPEN else str(dim) if isinstance(dim, Expr) else dim for dim in type.shape
+    dims = [
+        None if dim == OPEN else str(dim) if isinstance(dim, Expr) else dim
+        for dim in type.shape or ()
     ]
-    proto = onnx.helper.make_tensor_type_proto(type.dtype, dims)
+    proto = onnx.helper.make_tensor_type_proto(type.dtype, None if type.shape is None else dims)
     for container in reversed(type.containers):
         match container.split(":"):
             case ["sequence"]:

@@ -62,6 +62,8 @@ def recurrent(node: Node, x: Type, w: Type, r: Type, *_: Type) -> list[Type]:
     hidden: Dim = node.attrs.int("hidden_size", 0) or (r.shape[-1] if r.shape else OPEN)
     directions = 2 if node.attrs.string("direction") == "bidirectional" else 1
     first, second, _features = x.shape or (OPEN,) * 3
+    steps: Shape
+    last: Shape
     if node.attrs.int("layout", 0):
         steps, last = (first, second, directions, hidden), (first, directions, hidden)
     else:

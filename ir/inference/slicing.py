@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Sequence
 
 import numpy as np
@@ -25,6 +26,8 @@ from graphmill.ir.types import Type
 
 _INT32_MAX = 2**31 - 1
 _INT64_MAX = 2**63 - 1
+_LARGE_BOUND = 10**9
+"""What some exporters write for "to the end"."""
 
 
 @infers("Slice")
@@ -66,21 +69,28 @@ def _sliced_size(size: Dim, start: Dim, end: Dim, step: int, given: Shape) -> Di
     first, last = _position(start, size, given), _position(end, size, given)
     if first is None or last is None:
         return dims.call("slice", size, start, end, step)
-    first = dims.maximum(first, 0, given)
     if step > 0:
-        length = dims.minimum(last, size, given) - first
+        stop = dims.minimum(last, size, given)
+        length = dims.minimum(stop - first, stop, given)
     else:
-        length = dims.minimum(first, size - 1, given) - dims.maximum(last, -1, given)
+        first = dims.minimum(dims.maximum(first, 0, given), size - 1, given)
+        length = first - dims.maximum(last, -1, given)
     return dims.bounded(dims.ceildiv(dims.maximum(length, 0, given), abs(step)))
 
 
 def _position(bound: Dim, size: Dim, given: Shape) -> Dim | None:
     """A bound counted from the front, if it is known from which end it counts."""
-    if isinstance(bound, int) and isinstance(size, dims.Expr) and abs(bound) >= _INT32_MAX:
+    if isinstance(bound, int) and isinstance(size, dims.Expr) and _is_beyond(bound, given):
         return size if bound > 0 else -1
     if dims.is_nonnegative(bound, given):
         return bound
     return bound + size if dims.is_negative(bound, given) else None
+
+
+def _is_beyond(bound: int, shape: Shape) -> bool:
+    """Whether a tensor that reaches the bound would have more elements than int32 can count."""
+    others = math.prod(size for size in shape if isinstance(size, int)) or 1
+    return abs(bound) >= _LARGE_BOUND and abs(bound) * others >= _INT32_MAX
 
 
 @infers("Concat")

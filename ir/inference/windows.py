@@ -109,8 +109,10 @@ def _pooled_size(node: Node, at: _Window) -> Dim | None:
         # The runtime pads as if there were no dilation, and by a negative amount if need be.
         regular = at.dilation == 1 and (not ceil or dims.is_nonnegative(at.span - at.stride))
         return dims.ceildiv(at.size, at.stride) if regular else None
-    if not ceil:
-        return dims.bounded(dims.truncdiv(at.slack, at.stride) + 1)
+    if not ceil:  # The runtime rounds toward zero, so a window may fit an axis that is too short.
+        if isinstance(at.slack, int) or at.stride == 1 or dims.is_nonnegative(at.slack):
+            return dims.truncdiv(at.slack, at.stride) + 1
+        return dims.call("windows", at.slack, at.stride)
     starts_inside = dims.ceildiv(at.size + at.before, at.stride)
     return dims.bounded(dims.minimum(dims.ceildiv(at.slack, at.stride) + 1, starts_inside))
 
