@@ -17,7 +17,7 @@ from graphmill.runtime.errors import RunError
 from graphmill.runtime.interface import Relation, untrue_shape
 from graphmill.runtime.recording import Recording, Run, load_recording, save_recording
 from graphmill.runtime.samples import synthesize
-from graphmill.runtime.seeding import find_draws, seed_draws
+from graphmill.runtime.seeding import seed_draws
 from graphmill.runtime.session import Session, check_provider, open_session
 from graphmill.runtime.subject import Subject
 from graphmill.runtime.verdict import Outcome, Settings, Verdict
@@ -44,7 +44,6 @@ class Reference:
         self._settings = settings
         self._samples = samples
         self._entry = entry
-        self._draws = find_draws(source.graph)
 
     def check(self, result: Subject, relation: Relation = _SAME_INTERFACE) -> Verdict:
         warnings: list[str] = []
@@ -124,7 +123,7 @@ class Reference:
             recording = tryout.given(self._samples)
         else:
             recording = tryout.chosen(synthesize(self._source.graph, self._settings.seed, tryout))
-        if tryout.count > len(recording.runs) > 0 and _is_random(self._source):
+        if tryout.count > len(recording.runs) > 0 and self._source.is_random:
             # Each run advances the generators, and a result will see only the runs that were kept.
             del tryout
             session = self._open(model)
@@ -135,17 +134,18 @@ class Reference:
     @contextmanager
     def _seeded(self, subject: Subject) -> Iterator[Path | bytes]:
         """The model itself, or a copy of it if it has random operators to seed."""
-        draws = self._draws if subject is self._source else find_draws(subject.graph)
-        if not draws:
+        if not subject.draws:
             yield subject.serialized
             return
-        seed_draws(draws, self._draws, self._settings.seed)
+        seed_draws(subject.draws, self._source.draws, self._settings.seed)
         with tempfile.TemporaryDirectory(prefix="graphmill-") as folder:
             yield write_model(subject.graph, Path(folder, "seeded.onnx"))[-1]
 
     def _open(self, model: Path | bytes, *, optimize: bool = False) -> Session:
         provider, threads = self._settings.provider, self._settings.threads
-        return open_session(model, optimize=optimize, provider=provider, threads=threads)
+        return open_session(
+            model, optimize=optimize, provider=provider, threads=threads, prepack=False
+        )
 
     def _fault_optimized(self, subject: Subject) -> str | None:
         try:
@@ -227,7 +227,3 @@ def _idle_outputs(runs: list[Run]) -> list[str]:
         return []
     more = f" (and {len(idle) - 1} more)" if idle[1:] else ""
     return [f'"{idle[0]}"{more} is NaN, infinite or empty on every sample, which proves little']
-
-
-def _is_random(subject: Subject) -> bool:
-    return any(node.is_random for node in subject.nodes)

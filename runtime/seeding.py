@@ -26,10 +26,8 @@ class Draw:
         """What may identify this draw in another version of the model."""
         if self.attribute != "seed":
             return []
-        return [
-            f"output {self.node.output.name}",
-            *[f"node {self.node.name}"] * bool(self.node.name),
-        ]
+        names = [f"output {self.node.output.name}"]
+        return [*names, f"node {self.node.name}"] if self.node.name else names
 
 
 def find_draws(model: Graph) -> list[Draw]:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import ctypes
 import re
 from pathlib import Path
@@ -13,10 +14,12 @@ from graphmill.ir import Array, DType, Tensor
 from graphmill.ir.tensor import Payload, byte_size, encode
 from graphmill.runtime.data import Data, Outputs, Sample
 from graphmill.runtime.errors import ProviderError, RunError, one_line
+from graphmill.runtime.skeleton import read_skeleton
 
 CPU = "CPUExecutionProvider"
 
 _FATAL_ONLY = 4
+_DATA_FOLDER = "session.model_external_initializers_file_folder_path"
 _FOREIGN_TYPES = re.compile(r"tensor\((bfloat16|float[468]e\w+|u?int[24])\)")
 """Element types that NumPy lacks, which onnxruntime hands over only as raw memory."""
 _NOISE = re.compile(
@@ -57,13 +60,34 @@ def check_provider(name: str) -> None:
 
 
 def open_session(
-    model: Path | bytes, *, optimize: bool = False, provider: str = CPU, threads: int = 1
+    model: Path | bytes,
+    *,
+    optimize: bool = False,
+    provider: str = CPU,
+    threads: int = 1,
+    prepack: bool = True,
 ) -> Session:
-    """Load a model, with onnxruntime's graph optimizations all on or all off."""
+    """Load a model, with onnxruntime's graph optimizations all on or all off.
+
+    Prepacking copies each weight into its kernel's layout, which only many runs earn back. It is
+    never done without the optimizations.
+    """
+    check_provider(provider)
+    if isinstance(model, bytes):
+        return _load(model, _options(optimize, prepack, threads), provider)
+    # onnxruntime maps external data, where it would parse and then copy what is inline.
+    file = model.resolve()
+    if skeleton := read_skeleton(file, file.name):
+        options = _options(optimize, prepack, threads)
+        options.add_session_config_entry(_DATA_FOLDER, str(file.parent))
+        with contextlib.suppress(RunError):  # Only the file itself can be blamed.
+            return _load(skeleton, options, provider)
+    return _load(str(model), _options(optimize, prepack, threads), provider)
+
+
+def _options(optimize: bool, prepack: bool, threads: int) -> Any:
     import onnxruntime
 
-    check_provider(provider)
-    onnxruntime.set_default_logger_severity(_FATAL_ONLY)
     options = onnxruntime.SessionOptions()
     options.log_severity_level = _FATAL_ONLY
     options.intra_op_num_threads = threads
@@ -75,14 +99,18 @@ def open_session(
     options.add_session_config_entry("session.load_model_format", "ONNX")
     if not optimize:
         options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
-        # Packing copies each weight, which a few runs do not earn back.
+    if not (optimize and prepack):
         options.add_session_config_entry("session.disable_prepacking", "1")
+    return options
+
+
+def _load(model: str | bytes, options: Any, provider: str) -> Session:
+    import onnxruntime
+
+    onnxruntime.set_default_logger_severity(_FATAL_ONLY)
     try:
         native = onnxruntime.InferenceSession(
-            model if isinstance(model, bytes) else str(model),
-            options,
-            providers=[provider],
-            enable_fallback=False,
+            model, options, providers=[provider], enable_fallback=False
         )
     except Exception as error:
         raise RunError(_cause(error)) from error

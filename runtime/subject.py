@@ -9,9 +9,11 @@ from pathlib import Path
 import onnx
 
 from graphmill.formats.onnx import read_model
-from graphmill.ir import Const, DType, Graph, Node, Value
+from graphmill.ir import Const, DType, Graph, Node
 from graphmill.ir.census import all_graphs, all_tensors
 from graphmill.runtime.errors import one_line
+from graphmill.runtime.seeding import Draw, find_draws
+from graphmill.runtime.skeleton import read_skeleton
 
 _QUANTIZERS = frozenset(
     {"QuantizeLinear", "DynamicQuantizeLinear", "DynamicQuantizeMatMul", "DynamicQuantizeLSTM"}
@@ -21,6 +23,8 @@ _COARSEST_FIRST = (DType.BFLOAT16, DType.FLOAT16, DType.FLOAT)
 
 @dataclass(frozen=True)
 class Subject:
+    """The graph belongs to verification, which writes seeds into it."""
+
     serialized: Path | bytes
     graph: Graph
 
@@ -31,35 +35,52 @@ class Subject:
     @cached_property
     def checker_fault(self) -> str | None:
         """Why ONNX's full checker rejects the model, if it does."""
-        try:
-            onnx.checker.check_model(self.serialized, full_check=True)
-        except Exception as error:  # Its C++ raises ValueError and RuntimeError besides its own.
-            return one_line(error)
-        return None
+        # The checker looks for no file whose name begins with "#". All that it would ask of the
+        # weights is their size, and reading the graph has checked that.
+        if isinstance(self.serialized, Path):
+            skeleton = read_skeleton(self.serialized, "#weights")
+            if skeleton and not _checker_fault(skeleton):
+                return None
+        return _checker_fault(self.serialized)
+
+    @cached_property
+    def draws(self) -> list[Draw]:
+        """The random operators that the file leaves without a seed."""
+        return find_draws(self.graph) if self.is_random else []
+
+    @cached_property
+    def is_random(self) -> bool:
+        return any(node.is_random for node in self._nodes)
 
     @cached_property
     def quantizes(self) -> bool:
         """Whether activations are rounded to a few bits at run time."""
         return any(
-            node.op_type in _QUANTIZERS and not _is_weight(node.input(0)) for node in self.nodes
+            node.op_type in _QUANTIZERS and not isinstance(node.input(0), Const)
+            for node in self._nodes
         )
 
     @cached_property
     def precision(self) -> DType:
         """The coarsest float type that the model computes in."""
+        # Scalars tell, not weights: those may only be stored in half precision.
         types = {tensor.dtype for tensor in all_tensors(self.graph) if tensor.size == 1}
         types |= {port.declared.dtype for port in self.graph.input_ports if port.declared}
         targets = {
             node.attrs.get("to")
-            for node in self.nodes
-            if node.op == "Cast" and not _is_weight(node.input(0))
+            for node in self._nodes
+            if node.op == "Cast" and not isinstance(node.input(0), Const)
         }
         return next((t for t in _COARSEST_FIRST if t in types or t in targets), DType.DOUBLE)
 
     @cached_property
-    def nodes(self) -> list[Node]:
+    def _nodes(self) -> list[Node]:
         return [node for graph in all_graphs(self.graph) for node in graph.nodes()]
 
 
-def _is_weight(value: Value | None) -> bool:
-    return isinstance(value, Const)
+def _checker_fault(model: Path | bytes) -> str | None:
+    try:
+        onnx.checker.check_model(model, full_check=True)
+    except Exception as error:  # Its C++ raises ValueError and RuntimeError besides its own.
+        return one_line(error)
+    return None

@@ -29,28 +29,16 @@ class Role:
     compared_with: list[int] = field(default_factory=list)
     partner_sizes: list[int] = field(default_factory=list)
     """The dimensions of the constants that it meets, which a dynamic one may have to equal."""
+    is_picked_apart: bool = False
+    """Whether it is only read in parts, as a vector of settings is."""
 
 
-_CARRIERS = frozenset(
-    [
-        "Cast",
-        "CastLike",
-        "Expand",
-        "Flatten",
-        "Gather",
-        "Identity",
-        "Pad",
-        "Reshape",
-        "Slice",
-        "Split",
-        "Squeeze",
-        "Tile",
-        "Transpose",
-        "Unsqueeze",
-        "OptionalGetElement",
-        "SequenceAt",
-    ]
+_VIEWS = frozenset(
+    {"Cast", "CastLike", "Expand", "Flatten", "Identity", "Reshape", "Squeeze", "Tile"}
+    | {"Transpose", "Unsqueeze"}
 )
+_PICKERS = frozenset({"Gather", "Slice", "Split"})
+_CARRIERS = _VIEWS | _PICKERS | {"OptionalGetElement", "Pad", "SequenceAt"}
 """Operators whose outputs hold the values of their first input."""
 _MIXERS = frozenset({"Concat", "Max", "Min", "Clip", "Where"})
 _COMPARISONS = frozenset({"Equal", "Less", "LessOrEqual", "Greater", "GreaterOrEqual"})
@@ -74,7 +62,7 @@ _MAX_COMPARED = 4096
 
 def find_role(start: Value) -> Role:
     """Follow an input as far as its values stay the same but for a constant offset."""
-    role = Role()
+    role = Role(is_picked_apart=all(node.op in _PICKERS for node in start.users))
     pending, seen = [(start, 0)], {start}
     while pending:
         value, offset = pending.pop()
@@ -163,7 +151,7 @@ def _size(table: Value | None, axis: int) -> int | None:
 
 def _origin(value: Value) -> Value:
     """The value that this one is a view or a conversion of."""
-    while (producer := value.produced_by(*_CARRIERS - {"Gather", "Slice"})) and producer.operands:
+    while (producer := value.produced_by(*_VIEWS)) and producer.operands:
         value = producer.operands[0]
     return value
 

@@ -8,6 +8,8 @@ from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from typing import TypeAlias
 
+from graphmill.ir import Graph, Value
+
 Dims: TypeAlias = tuple[int | str | None, ...]
 Shapes: TypeAlias = dict[str, tuple[int, ...]]
 
@@ -16,6 +18,8 @@ _HEAVY_ELEMENTS = 50_000
 _MAX_ELEMENTS = 1 << 22
 """The most that the dynamic dimensions of one input may multiply to."""
 _MAX_RELATED = 6
+"""How many dimensions are tried in pairs and sums."""
+_MAX_STRIDE = 32
 
 
 @dataclass(frozen=True)
@@ -75,20 +79,24 @@ _LADDER = (
 class Sizes:
     """The ways to size a model's inputs. A guess is a `Tie` and a `Rung`."""
 
-    def __init__(self, inputs: Mapping[str, Dims], hints: Iterable[int]) -> None:
-        """`hints` are sizes that occur in the model near its inputs."""
+    def __init__(self, inputs: Mapping[str, Dims], hints: Iterable[int], stride: int) -> None:
+        """`hints` are sizes that occur near the inputs; `stride` is from `total_stride`."""
         self._inputs = inputs
         self._axes = [axis for name, dims in inputs.items() for axis in _dynamic_axes(name, dims)]
         self._is_heavy = any(
             math.prod(dim for dim in dims if isinstance(dim, int) and dim > 0) >= _HEAVY_ELEMENTS
             for dims in inputs.values()
         )
-        self.untied = Tie(self._group(lambda axis: axis))
-        """Every dimension on its own, whatever its name."""
+        self.untied = Tie(self._group(lambda axis: (axis.is_batch and axis.name) or axis))
+        """Every dimension but the batch on its own, whatever its name."""
         self.ties = list(dict.fromkeys(self._ties()))
         hinted = [size for size in dict.fromkeys(hints) if 1 < size <= _MAX_ELEMENTS][:6]
         exact = [Rung(size, 0, batch) for size in hinted for batch in (None, size)]
-        self.rungs = [*_LADDER[:4], *exact, *_LADDER[4:]]
+        # A smaller input may run, but would leave the deep layers nothing but padding to see.
+        strided = (
+            [Rung(2 * stride, stride), Rung(2 * stride, stride, batch=1)] if stride > 2 else []
+        )
+        self.rungs = [*strided, *_LADDER[:4], *exact, *_LADDER[4:]]
 
     def shapes(self, tie: Tie, rung: Rung, variant: int) -> Shapes | None:
         """The shape of each input, unless one is too large. Variants 0 and 1 differ if they can."""
@@ -136,7 +144,17 @@ class Sizes:
             yield Tie(named, ((second, (first,), 0),))
         for total, part in itertools.permutations(lengths[:_MAX_RELATED], 2):
             yield Tie(named, ((total, (part,), 1),))
-        yield self.untied
+        yield Tie(self._group(lambda axis: axis))
+
+
+def total_stride(model: Graph) -> int:
+    """By how much convolutions and pools shrink an input on its way through the main graph."""
+    strides: dict[Value, int] = {}
+    for node in model.nodes():
+        own = 1 if node.op == "ConvTranspose" else max(node.attrs.get("strides") or [1])
+        stride = own * max((strides.get(value, 1) for value in node.operands), default=1)
+        strides |= dict.fromkeys(node.outputs, min(stride, _MAX_STRIDE))
+    return max(strides.values(), default=1)
 
 
 def _dynamic_axes(name: str, dims: Dims) -> Iterator[Axis]:

@@ -12,7 +12,7 @@ import numpy as np
 from graphmill.ir import Declared, DType, Graph, Port, Tensor
 from graphmill.runtime.data import Data, Sample
 from graphmill.runtime.samples.roles import Role, find_role
-from graphmill.runtime.samples.sizes import Dims, Rung, Shapes, Sizes, Tie
+from graphmill.runtime.samples.sizes import Dims, Rung, Shapes, Sizes, Tie, total_stride
 from graphmill.runtime.samples.values import Filler, Style
 
 Trial: TypeAlias = Callable[[Sample], float | None]
@@ -72,9 +72,10 @@ class _Search:
         self._roles = {port: find_role(port.value) for port in model.input_ports}
         fed = [port for port in model.input_ports if port.value.default is None]
         hints = [size for port in fed for size in self._roles[port].partner_sizes]
+        stride = total_stride(model)
         ranks = _RANKS if any(_declared(port).dims is None for port in fed) else _RANKS[:1]
         self.sizes = {
-            rank: Sizes({port.value.name: _dims(port, rank) for port in fed}, hints)
+            rank: Sizes({port.value.name: _dims(port, rank) for port in fed}, hints, stride)
             for rank in ranks
         }
 

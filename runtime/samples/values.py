@@ -13,7 +13,7 @@ from graphmill.runtime.samples.roles import Kind, Role
 
 _WORDS = ("red", "Green", "blue sky", "", "42", "größe")
 _MAX_SETTINGS = 4
-"""A float input of one dimension and up to this size may hold settings, such as a temperature."""
+"""A float vector up to this size may hold settings, such as a speed and a noise level."""
 
 
 class Style(Enum):
@@ -69,14 +69,16 @@ class Filler:
     def _floats(self, shape: tuple[int, ...], role: Role) -> Array:
         if role.kind is Kind.LENGTH:
             return self._lengths(shape)
-        is_settings = len(shape) <= 1 and math.prod(shape) <= _MAX_SETTINGS
         if self.style is Style.PLAIN:
             return self.rng.uniform(1, 2, shape)
-        if self.style is Style.POSITIVE or (is_settings and self.variant == 0):
+        is_settings = role.is_picked_apart and len(shape) == 1 and shape[0] <= _MAX_SETTINGS
+        if self.style is Style.POSITIVE or is_settings:
             return self.rng.uniform(0.25, 1, shape)
-        if is_settings:
-            return self.rng.uniform(-1.5, 1.5, shape)
-        return np.asarray(self.rng.standard_normal(shape, np.float32))
+        values = np.asarray(self.rng.standard_normal(shape, np.float32))
+        # Even the smallest tensor sees both signs.
+        head = values.reshape(-1)[:2]
+        head[:] = np.copysign(head, [1, -1, 1][self.variant :][: head.size])
+        return values
 
     def _integers(self, dtype: DType, shape: tuple[int, ...], role: Role) -> Array:
         size = math.prod(shape)
