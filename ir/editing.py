@@ -24,6 +24,13 @@ def needs_copy(old: Value, new: Value) -> bool:
     return new.producer is None and not (isinstance(new, Const) and new.graph.owner is None)
 
 
+def can_copy(value: Value) -> bool:
+    """Whether Identity takes this value: sequences need opset 14, optionals 16, and maps fail."""
+    first_opset = {(): 1, ("sequence",): 14, ("optional",): 16, ("optional", "sequence"): 16}
+    needed = first_opset.get(value.type.containers)
+    return needed is not None and value.graph.header.opset >= needed
+
+
 def substitute(pairs: Sequence[tuple[Value, Value]], *, by: str) -> None:
     """Make all that reads the first value of each pair read the second, which it must equal."""
     for old, new in pairs:

@@ -3,10 +3,12 @@
 from __future__ import annotations
 
 from collections import ChainMap
+from collections.abc import Callable
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
     from graphmill.ir.graph import Graph
+    from graphmill.ir.node import Node
     from graphmill.ir.value import Value
 
 
@@ -28,20 +30,24 @@ class Names:
         return name
 
 
-def make_names_unique(model: Graph) -> bool:
-    """Rename each later holder of a name, across all bodies. The interface never changes."""
-    changed = False
+def make_names_unique(model: Graph, spare: Callable[[Node], bool] = lambda _: False) -> int:
+    """Rename each later holder of a name, across all bodies, and count the new names.
+
+    The interface never changes, nor does a node that is spared, or its outputs.
+    """
+    renamed = 0
     holders = {value.name: value for value in [*model.outputs, *model.inputs]}
     node_names: set[str] = set()
     for graph in model.graphs():
         for value in graph.values():
-            if holders.setdefault(value.name, value) is not value:
-                value.name, changed = model.fresh_name(value.name), True
+            clashes = holders.setdefault(value.name, value) is not value
+            if clashes and not (value.producer and spare(value.producer)):
+                value.name, renamed = model.fresh_name(value.name), renamed + 1
         for node in graph.nodes():
-            if node.name and node.name in node_names:
-                node.name, changed = model.fresh_name(node.name), True
+            if node.name and node.name in node_names and not spare(node):
+                node.name, renamed = model.fresh_name(node.name), renamed + 1
             node_names.add(node.name)
-    return changed
+    return renamed
 
 
 def names_mislead(model: Graph) -> bool:

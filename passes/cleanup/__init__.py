@@ -1,0 +1,1 @@
+"""Passes that remove what a model does not need, or holds twice."""

@@ -1,0 +1,34 @@
+"""Passes that only look at a model."""
+
+from dataclasses import dataclass
+
+from graphmill.ir import Graph
+from graphmill.ir.tables import graph_digest
+from graphmill.passes import ModelPass, register
+
+
+@register
+@dataclass(kw_only=True)
+class Validate(ModelPass):
+    """Fail, with every fault, if the model is not well formed.
+
+    Checks single definition, scopes, order, use lists, each operator's inputs, attributes and types
+    at the opset, the sizes of constants and the inferred shapes. Reads no weights.
+    """
+
+    def run_on_model(self, model: Graph) -> bool:
+        self.postconditions(model)
+        return False
+
+
+@register
+@dataclass(kw_only=True)
+class Hash(ModelPass):
+    """Report the graph's digest, as the cache uses it."""
+
+    names: bool = True
+    """Whether inner names, metadata and marks count."""
+
+    def run_on_model(self, model: Graph) -> bool:
+        self.context.recorder.results[self.name] = graph_digest(model, names=self.names)
+        return False
