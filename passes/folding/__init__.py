@@ -1,0 +1,1 @@
+"""Replacing computations on constants by their results."""

@@ -1,0 +1,78 @@
+"""Putting results into a model as initializers of its main graph."""
+
+from __future__ import annotations
+
+from collections import Counter, defaultdict
+from collections.abc import Mapping
+from dataclasses import replace
+from functools import cached_property
+
+from graphmill.ir import Const, DType, Graph, Node, Tensor, Value
+from graphmill.passes.framework.base import PassBase
+from graphmill.passes.framework.context import FREE_GROWTH
+
+
+class Constants:
+    """Large results that are equal, to each other or to an initializer, are stored once."""
+
+    def __init__(self, model: Graph, author: PassBase) -> None:
+        self._model = model
+        self._author = author
+        self._large: dict[tuple[DType, tuple[int, ...]], list[Const]] = defaultdict(list)
+        for value in model.initializers:
+            if isinstance(value, Const):
+                self._index(value)
+
+    def alike(self, dtype: DType, shape: tuple[int, ...]) -> list[Const]:
+        """The large initializers of this type and shape."""
+        return [value for value in self._large[dtype, shape] if value in self._model.initializers]
+
+    def equal_to(self, tensor: Tensor) -> Const | None:
+        alike = self.alike(tensor.dtype, tensor.shape)
+        return next((value for value in alike if value.tensor.key() == tensor.key()), None)
+
+    def hoist(self, node: Node, value: Const) -> None:
+        """Turn a Constant node into an initializer. Its users keep the value, and stay inferred."""
+        value.name = self._name_for(value)
+        node.graph.remove(node)
+        if value.is_used:
+            value.producer, value.graph = None, self._model
+            value.tensor = replace(value.tensor, name="")
+            self._model.initializers[value] = None
+            self._index(value)
+        self._author.context.recorder.fire(self._author.name)
+
+    def replace(self, node: Node, results: Mapping[Value, Tensor | Const]) -> None:
+        """The node stays if it has another output that is used."""
+        values = [
+            self._constant(old, results[old]) if old in results else None for old in node.outputs
+        ]
+        node.graph.replace(node, values, by=self._author)
+        self._author.context.recorder.fire(self._author.name)
+
+    def _constant(self, old: Value, result: Tensor | Const) -> Const:
+        if isinstance(result, Const):
+            return result
+        if (equal := self.equal_to(result)) is not None:
+            return equal
+        new = self._model.constant(result, old.name)
+        if not old.is_output:  # An output hands its name on as it is replaced.
+            new.name, old.name = self._name_for(old), new.name
+        new.marks = dict(old.marks)
+        self._index(new)
+        return new
+
+    def _name_for(self, value: Value) -> str:
+        """All bodies see an initializer, and those may have a value of this name already."""
+        is_interface = value.is_output and value.graph is self._model
+        if is_interface or self._holders[value.name] <= 1:
+            return value.name
+        return self._model.fresh_name(value.name)
+
+    @cached_property
+    def _holders(self) -> Counter[str]:
+        return Counter(value.name for graph in self._model.graphs() for value in graph.values())
+
+    def _index(self, value: Const) -> None:
+        if value.tensor.nbytes > FREE_GROWTH:
+            self._large[value.dtype, value.shape].append(value)
