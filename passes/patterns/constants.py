@@ -8,11 +8,11 @@ _RELATIVE_ERROR = 1e-5
 
 
 def is_number(constant: Const, number: float) -> bool:
-    """Whether all elements are the number: 0, 1 and integers exactly, others as exporters round."""
+    """Whether all elements are the number: 0, 1, -1 and integers exactly, others as rounded."""
     fill = constant.fill()
     if fill is None:
         return False
-    if number in (0, 1) or not constant.dtype.is_float:
+    if number in (0, 1, -1) or not constant.dtype.is_float:
         return fill == number
     limit = max(_RELATIVE_ERROR, constant.dtype.epsilon) * abs(number)
     return fill == number or abs(fill - number) <= limit < float("inf")
