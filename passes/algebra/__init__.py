@@ -1,0 +1,1 @@
+"""Rules that remove nodes without effect and apply algebraic identities."""
