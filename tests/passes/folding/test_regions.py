@@ -2,6 +2,7 @@
 
 import pytest
 
+from graphmill.ir.store import Store
 from graphmill.passes import Manager, PassContext
 from graphmill.passes.folding.constant_folding import ConstantFolding
 from graphmill.testing import assert_rewrites, assert_unchanged, parse_model
@@ -47,7 +48,8 @@ def test_a_slice_of_a_mask_folds_and_the_mask_stays_for_its_other_user():
             y = Add(x, mask)
             z = Gather(mask, i)
         }}""",
-        after=f"""g (float[100] x) => (float[100,100] y, float[100] z) <{constants}, float[100] z> {{
+        after=f"""g (float[100] x) => (float[100,100] y, float[100] z)
+            <{constants}, float[100] z> {{
             wide = Expand(row, size)
             mask = Trilu(wide)
             y = Add(x, mask)
@@ -168,3 +170,11 @@ def test_repeated_strings_count_by_their_length():
     model = parse_model(f"""g () => (string[N] y)
         <string[1] text = {{"{"x" * 10_000}"}}, int64[1] n = {{100000}}> {{ y = Tile(text, n) }}""")
     assert not ConstantFolding().run_on_model(model)
+
+
+def test_a_result_that_is_computed_and_declined_leaves_no_trace(tmp_path):
+    model = parse_model("g () => (int64[2,N] y) <float[20,20] w> { y = NonZero(w) }")
+    store = Store(tmp_path)
+    digest = store.put_graph(model)
+    assert not ConstantFolding().run_on_model(model)
+    assert store.put_graph(model) == digest
