@@ -56,7 +56,7 @@ def _run_flow(history: Path | None, **parameters: object) -> ZooResult:
             if history is not None:
                 raise
             raise _unreachable(error) from None
-        run = client.create_flow_run(zoo_flow, zoo_flow.serialize_parameters(parameters))
+        run = client.create_flow_run(zoo_flow, parameters=zoo_flow.serialize_parameters(parameters))
         if history is not None:
             stack.enter_context(lease(client, history, run.id))
             close_abandoned_runs(history)

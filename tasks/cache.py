@@ -14,6 +14,7 @@ from blake3 import blake3
 from prefect.serializers import JSONSerializer
 from pydantic import BaseModel
 
+from graphmill.ir import ModelError
 from graphmill.passes import Record
 from graphmill.planning.code import code_digest
 from graphmill.planning.fingerprints import Fingerprint, confirm, fingerprint
@@ -67,8 +68,11 @@ class Records:
             return None
 
     def discard(self, key: str) -> None:
-        with suppress(FileNotFoundError):
-            (self.folder / key).unlink()
+        try:
+            (self.folder / key).unlink(missing_ok=True)
+        except OSError as error:
+            cause = f"cannot write to the cache in {self.folder.parent}: {error.strerror}"
+            raise ModelError(cause) from error
 
     def keep_files(self, paths: list[Path]) -> list[str]:
         """Copy what a pass wrote into the cache, and return the digests."""
