@@ -29,7 +29,7 @@ class Inliner:
         rename: Callable[[str], str] | None = None,
         attributes: Mapping[str, Attr | None] | None = None,
     ) -> None:
-        """`rename` gives a copy's name, a fresh one by default. `attributes` are those of a call."""
+        """`rename` names the copies, by default afresh. `attributes` are those of a call."""
         self._node = node
         self._by = by
         self._rename = rename or node.graph.fresh_name

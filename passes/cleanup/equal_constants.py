@@ -5,11 +5,14 @@ from collections import defaultdict
 from collections.abc import Callable, Hashable, Iterable
 from dataclasses import dataclass
 
-from graphmill.ir import Const, Graph
+from graphmill.ir import Const, DType, Graph
 from graphmill.ir.editing import remove_dead, substitute
 from graphmill.passes import ModelPass, register
 
 _SAMPLE_BYTES = 256
+_QUANTIZED_OPS = frozenset(
+    {"DequantizeLinear", "ConvInteger", "MatMulInteger", "QLinearConv", "QLinearMatMul"}
+)
 
 
 @register
@@ -17,7 +20,7 @@ _SAMPLE_BYTES = 256
 class MergeEqualConstants(ModelPass):
     """Replace the constants of equal type, shape and bytes with one initializer of the main graph.
 
-    Outputs and the defaults of inputs stay.
+    Outputs, the defaults of inputs, and quantized weights with their parameters stay.
     """
 
     def run_on_model(self, model: Graph) -> bool:
@@ -40,11 +43,10 @@ class MergeEqualConstants(ModelPass):
         return changed
 
     def _is_protected(self, value: Const) -> bool:
-        if (node := value.producer) and (
-            "no_fold" in node.marks or self.transformation_callback(node)
-        ):
+        node = value.producer
+        if node is not None and ("no_fold" in node.marks or self.transformation_callback(node)):
             return True
-        return any(map(self.transformation_callback, value.users))
+        return _belongs_to_kernel(value) or any(map(self.transformation_callback, value.users))
 
     def _merge(self, model: Graph, equals: list[Const]) -> None:
         kept = first = equals[0]  # The main graph's initializers come first.
@@ -61,6 +63,19 @@ class MergeEqualConstants(ModelPass):
             value.graph.initializers.pop(value, None)
             if value is not first:
                 self.context.recorder.fire(self.name)
+
+
+def _belongs_to_kernel(value: Const) -> bool:
+    """Whether onnxruntime rewrites this constant for a quantized kernel, and needs it unshared.
+
+    It does not fuse MatMulNBits if the weight or its scale is shared, and fails to load if they
+    lie in an outer graph. With `session.x64quantprecision` it fails on a shared int8 zero point.
+    """
+    return any(
+        (user.op == "DequantizeLinear" and isinstance(user.inputs[0], Const))
+        or (value.dtype is DType.INT8 and (user.op in _QUANTIZED_OPS or user.schema is None))
+        for user in value.users
+    )
 
 
 def _alike(values: Iterable[Const], key: Callable[[Const], Hashable]) -> list[list[Const]]:

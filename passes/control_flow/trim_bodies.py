@@ -93,6 +93,9 @@ class _LoopCut:
             result = copy.operands[0]
         if start is None or result is not self._arguments[slot]:
             return None
+        # The runtime fails to load a body that dequantizes blocked weights from outside.
+        if any(user.op == "DequantizeLinear" for user in result.users):
+            return None
         # The runtime unwraps an optional state, so the body does not see what was passed.
         return start if can_copy(start) and "optional" not in start.type.containers else None
 
