@@ -22,8 +22,8 @@ from graphmill.runtime.session import Session, check_provider, open_session
 from graphmill.runtime.subject import Subject
 from graphmill.runtime.verdict import Outcome, Settings, Verdict
 
-MIN_SQNR = 20
-"""In dB, for models that quantize at run time."""
+MIN_SQNR = 15
+"""In dB, for models that quantize at run time. Rounding alone takes an int8 MiniLM down to 18."""
 
 _SAME_INTERFACE = Relation()
 

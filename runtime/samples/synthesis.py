@@ -27,9 +27,12 @@ _RANKS = (2, 1, 4, 3, 0)
 """What to try for inputs whose rank is not declared."""
 
 
-def synthesize(model: Graph, seed: int = 0, trial: Trial = lambda sample: 1) -> list[Sample]:
-    """Two samples, of different sizes where the model allows; fewer if `trial` rejects the rest."""
-    search = _Search(model, seed, trial)
+def synthesize(model: Graph, seed: int = 0, trial: Trial | None = None) -> list[Sample]:
+    """Two samples, of different sizes where the model allows; fewer if `trial` rejects the rest.
+
+    Without a trial they are the likeliest guesses, which follow the dimensions' names.
+    """
+    search = _Search(model, seed, trial or (lambda sample: 1))
     first = search.best(search.guesses(), variant=0)
     if first is None:
         return []
@@ -37,7 +40,7 @@ def synthesize(model: Graph, seed: int = 0, trial: Trial = lambda sample: 1) -> 
         return [first.sample]
     # Equal names do not prove equal sizes, so the second sample first tries to do without them.
     untied = replace(first.guess, tie=search.sizes[first.guess.rank].untied)
-    nearby = [untied, *_in_all_styles(first.guess)]
+    nearby = ([untied] if trial else []) + _in_all_styles(first.guess)
     same_tie = (guess for guess in search.guesses() if guess.tie == first.guess.tie)
     second = search.best(
         itertools.chain(nearby, same_tie), variant=1, avoid=first.shapes

@@ -54,6 +54,11 @@ def test_equal_names_get_other_sizes_where_the_model_allows():
     assert first["a"].shape != second["a"].shape == second["b"].shape
 
 
+def test_untried_samples_follow_the_names():
+    text = "g (float[N,L] a, float[N,L] b) => (float[N,L] y) { y = Add(a, b) }"
+    assert all(sample["a"].shape == sample["b"].shape for sample in guessed(text))
+
+
 @pytest.mark.parametrize("dims", [("A,B", "C,D"), ("?,?", "?,?"), ("N,L", "L2")])
 def test_other_names_get_equal_sizes_where_the_model_needs(dims):
     text = f"g (float[{dims[0]}] a, float[{dims[1]}] b) => (float[?,?] y) {{ y = Add(a, b) }}"
