@@ -15,6 +15,7 @@ from graphmill.passes.framework.registry import find_pass, register
 from graphmill.passes.framework.rewrite import BackwardGraphRewrite, GraphRewrite
 from graphmill.passes.framework.steps import Step
 from graphmill.passes.patterns.language import Pattern, op, p
+from graphmill.runtime.relation import Relation
 
 __all__ = [
     "BackwardGraphRewrite",
@@ -35,6 +36,7 @@ __all__ = [
     "Pattern",
     "PostconditionError",
     "Record",
+    "Relation",
     "Step",
     "TypeInfo",
     "catalogue",

@@ -27,10 +27,13 @@ def optimize_proto(
     result = ModelResult(name="model", status=Status.FAILED, bytes_before=_size(model))
     # Nothing is spilled, since the result has to be in memory anyway.
     runner = DirectRunner(lambda: from_proto(model), PassContext(model_name=result.name))
-    transform(runner, make_recipe(options), result)
+    recipe = make_recipe(options)
+    transform(runner, recipe, result)
     optimized = runner.export(to_proto)
     settings = settings_of(options, count_cores())
-    verdict = verify_protos(model, optimized, settings, samples) if options.verify else None
+    verdict = None
+    if options.verify:
+        verdict = verify_protos(model, optimized, settings, samples, recipe.relation())
     judge(verdict, options, result)
     result.bytes_after, result.seconds = _size(optimized), time.perf_counter() - start
     return optimized, result

@@ -15,7 +15,7 @@ from graphmill.passes import PassContext
 from graphmill.pipeline.child import report
 from graphmill.pipeline.failures import explain_bug, explain_os_error, forget_evidence, one_line
 from graphmill.pipeline.mismatch import keep_sample
-from graphmill.pipeline.recipe import make_recipe
+from graphmill.pipeline.recipe import Recipe, make_recipe
 from graphmill.pipeline.stages import Runner, judge, settings_of, transform
 from graphmill.planning import publishing
 from graphmill.planning.code import code_digest
@@ -93,12 +93,13 @@ class Build:
         context = PassContext(model_name=str(PurePosixPath(job.name).with_suffix("")))
         with publishing.staging(job) as staged:
             runner = make_runner(source, context, staged.with_name(".scratch"))
-            transform(runner, make_recipe(job.options), result)
+            recipe = make_recipe(job.options)
+            transform(runner, recipe, result)
             report("serialize")
             data = runner.export(lambda model: self._serialize(model, staged))
             if job.options.verify:
                 report("verify")
-                runner.perform("verify", lambda: self._verify(source, staged))
+                runner.perform("verify", lambda: self._verify(source, staged, recipe))
             else:
                 judge(None, job.options, result)
             report("publish")
@@ -114,7 +115,7 @@ class Build:
         self.result.bytes_after = _size(files)
         return [path.relative_to(staged.parent).as_posix() for path in files[:-1]]
 
-    def _verify(self, source: Source, staged: Path) -> None:
+    def _verify(self, source: Source, staged: Path, recipe: Recipe) -> None:
         job = self._job
         verdict = verify(
             job.source,
@@ -123,6 +124,7 @@ class Build:
             samples=job.samples,
             cache=self._reference_cache,
             source_digest=f"{source.digest} {code_digest()}",  # The code makes the samples.
+            relation=recipe.relation(),
         )
         judge(keep_sample(job, verdict), job.options, self.result)
 

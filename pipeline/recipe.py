@@ -9,12 +9,18 @@ from graphmill.passes.framework.composite import expand
 from graphmill.passes.framework.steps import parse_steps
 from graphmill.planning.errors import UsageError
 from graphmill.planning.options import Options
+from graphmill.runtime.relation import Chain, Relation
 
 
 @dataclass(frozen=True)
 class Recipe:
     stages: dict[str, tuple[Step, ...]]
     """In the order in which they run."""
+
+    def relation(self) -> Relation:
+        """How the result of all stages stands for the source."""
+        steps = [step for stage in self.stages.values() for step in stage]
+        return Chain([relation for step in steps for relation in step.relations()])
 
 
 def make_recipe(options: Options) -> Recipe:

@@ -14,8 +14,9 @@ from graphmill.formats.onnx import write_model
 from graphmill.runtime.comparison import Tolerance, compare, is_telling
 from graphmill.runtime.data import Outputs, Sample
 from graphmill.runtime.errors import RunError
-from graphmill.runtime.interface import Relation, untrue_shape
+from graphmill.runtime.interface import Interface
 from graphmill.runtime.recording import Recording, Run, load_recording, save_recording
+from graphmill.runtime.relation import SAME_INTERFACE, Relation
 from graphmill.runtime.samples import synthesize
 from graphmill.runtime.seeding import seed_draws
 from graphmill.runtime.session import Session, check_provider, open_session
@@ -24,8 +25,6 @@ from graphmill.runtime.verdict import Outcome, Settings, Verdict
 
 MIN_SQNR = 15
 """In dB, for models that quantize at run time. Rounding alone takes an int8 MiniLM down to 18."""
-
-_SAME_INTERFACE = Relation()
 
 
 class Reference:
@@ -45,7 +44,7 @@ class Reference:
         self._samples = samples
         self._entry = entry
 
-    def check(self, result: Subject, relation: Relation = _SAME_INTERFACE) -> Verdict:
+    def check(self, result: Subject, relation: Relation = SAME_INTERFACE) -> Verdict:
         warnings: list[str] = []
         verdict = self._judge(result, relation, warnings)
         return replace(verdict, warnings=warnings)
@@ -55,7 +54,8 @@ class Reference:
             if not self._source.checker_fault:
                 return Verdict(Outcome.DIFFERENT, f"the result fails ONNX's checker: {fault}")
             warnings.append(f"the result fails ONNX's checker, as its source does: {fault}")
-        if fault := relation.interface_fault(self._source.graph, result.graph):
+        wanted = relation.interface(Interface.of(self._source.graph))
+        if fault := wanted.fault(Interface.of(result.graph)):
             return Verdict(Outcome.DIFFERENT, fault)
 
         recording = self._recording
@@ -63,7 +63,7 @@ class Reference:
         if not recording.loads:
             return Verdict(Outcome.NOT_COMPARED, recording.failure)
         try:
-            verdict = self._compare(result, relation, recording)
+            verdict = self._compare(result, relation, wanted, recording)
         except RunError as error:
             return Verdict(Outcome.DIFFERENT, f"the result does not load: {error}")
         if verdict.outcome is not Outcome.DIFFERENT and (fault := self._fault_optimized(result)):
@@ -73,7 +73,9 @@ class Reference:
             warnings.append(f"{problem}, nor does its source: {fault}")
         return verdict
 
-    def _compare(self, result: Subject, relation: Relation, recording: Recording) -> Verdict:
+    def _compare(
+        self, result: Subject, relation: Relation, wanted: Interface, recording: Recording
+    ) -> Verdict:
         # Integer kernels run only with optimizations on. But these round in their own way, so a
         # result whose source quantizes too is run just as that was.
         optimize = result.quantizes and not self._source.quantizes
@@ -88,7 +90,7 @@ class Reference:
                     reason = f"the result fails on {run.label}: {error}"
                     return Verdict(Outcome.DIFFERENT, reason, failing_sample=run.sample)
                 fault = _first_fault(relation.expected(run.outputs), outputs, tolerance, errors)
-                if fault := fault or untrue_shape(self._source.graph, result.graph, outputs):
+                if fault := fault or wanted.untrue_shape(Interface.of(result.graph), outputs):
                     reason = f"{fault} on {run.label}"
                     return Verdict(Outcome.DIFFERENT, reason, errors, failing_sample=run.sample)
         if recording.failure:

@@ -15,9 +15,9 @@ from graphmill.formats.onnx import from_proto, write_model
 from graphmill.formats.onnx.writing import MAX_MODEL_BYTES
 from graphmill.ir import ModelError
 from graphmill.runtime.data import Sample
-from graphmill.runtime.interface import Relation
 from graphmill.runtime.recording import FORMAT
 from graphmill.runtime.reference import Reference
+from graphmill.runtime.relation import SAME_INTERFACE, Relation
 from graphmill.runtime.samples import fit_sample, load_samples
 from graphmill.runtime.subject import Subject
 from graphmill.runtime.verdict import Outcome, Settings, Verdict
@@ -43,6 +43,7 @@ def verify(
     samples: Sequence[Path] = (),
     cache: Path | None = None,
     source_digest: str | None = None,
+    relation: Relation = SAME_INTERFACE,
 ) -> Verdict:
     """Raises ModelError for a source or sample that cannot be read, or a missing provider."""
     reference = open_reference(
@@ -52,7 +53,7 @@ def verify(
         subject = Subject.read(result)
     except ModelError as error:
         return _unreadable(error)
-    return reference.check(subject)
+    return reference.check(subject, relation)
 
 
 def open_reference(
@@ -80,6 +81,7 @@ def verify_protos(
     after: onnx.ModelProto,
     settings: Settings,
     samples: Sequence[Sample] = (),
+    relation: Relation = SAME_INTERFACE,
 ) -> Verdict:
     """The same for models in memory, which are not changed."""
     with ExitStack() as stack:
@@ -93,7 +95,7 @@ def verify_protos(
             result = _in_memory(after, stack)
         except ModelError as error:
             return _unreadable(error)
-        return reference.check(result)
+        return reference.check(result, relation)
 
 
 def _unreadable(error: ModelError) -> Verdict:

@@ -12,6 +12,7 @@ import onnx.printer
 from graphmill.formats.onnx import from_proto, to_proto
 from graphmill.ir import Array, Graph
 from graphmill.passes import Manager, PassBase, PassContext, Record
+from graphmill.runtime.relation import SAME_INTERFACE, Relation
 from graphmill.runtime.verification import Outcome, Settings, verify_protos
 from graphmill.testing.structure import same_structure
 from graphmill.testing.text import DEFAULT_OPSET, parse_model, parse_proto
@@ -43,7 +44,7 @@ def assert_rewrites(
     result = to_proto(model)
     if not same_structure(from_proto(result), expected):
         raise AssertionError(f"the result differs:\n{_diff(to_proto(expected), result)}")
-    _assert_equal_outputs(source, result, samples)
+    _assert_equal_outputs(source, result, samples, kind(**options).relation())
     if _run(kind, model, context, options).changed:
         raise AssertionError(f"a second run changes more:\n{_diff(result, to_proto(model))}")
     return model
@@ -65,7 +66,7 @@ def assert_unchanged(
     """
     __tracebackhide__ = True
     source = parse_proto(text, opset=opset)
-    _assert_equal_outputs(source, source, samples)
+    _assert_equal_outputs(source, source, samples, SAME_INTERFACE)
     model = from_proto(source)
     untouched = to_proto(model)
     record = _run(kind, model, context, options)
@@ -90,11 +91,11 @@ def _reasons(record: Record) -> list[str]:
 
 
 def _assert_equal_outputs(
-    source: onnx.ModelProto, result: onnx.ModelProto, samples: Samples
+    source: onnx.ModelProto, result: onnx.ModelProto, samples: Samples, relation: Relation
 ) -> None:
     __tracebackhide__ = True
     onnx.checker.check_model(result, full_check=True)
-    verdict = verify_protos(source, result, Settings(), [dict(sample) for sample in samples])
+    verdict = verify_protos(source, result, Settings(), samples, relation)
     if verdict.outcome is not Outcome.EQUAL:
         raise AssertionError(verdict.reason)
 

@@ -12,6 +12,7 @@ from graphmill.ir.validation import find_faults
 from graphmill.passes.framework.config import Callback, PassConfig
 from graphmill.passes.framework.context import PassContext
 from graphmill.passes.framework.errors import PostconditionError
+from graphmill.runtime.relation import SAME_INTERFACE, Relation
 
 _ALIASES = (
     ("run_on_model", "run_on_function"),
@@ -109,6 +110,10 @@ class PassBase:
     def parts(self) -> list[PassBase]:
         """The passes that this one runs."""
         return []
+
+    def relation(self) -> Relation:
+        """With `CHANGES_INTERFACE`: how the result's inputs and outputs map to the source's."""
+        return SAME_INTERFACE
 
     def postconditions(self, model: Graph) -> None:
         """Raise PostconditionError for an invalid graph. An override calls this, then its own."""

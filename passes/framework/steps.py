@@ -21,6 +21,7 @@ from graphmill.passes.framework.errors import PassSpecError
 from graphmill.passes.framework.manager import Manager
 from graphmill.passes.framework.options import typed_options
 from graphmill.passes.framework.registry import find_pass
+from graphmill.runtime.relation import Relation
 
 _OPTION = re.compile(r"\s*([A-Za-z_][\w-]*)\s*=(.*)", re.DOTALL)
 
@@ -58,11 +59,12 @@ class Step(BaseModel):
         return self.register(Manager())
 
     def passes(self) -> Iterator[PassBase]:
-        """This step's pass and all that it runs, at any depth."""
+        """This step's pass and all that it runs, at any depth and in order."""
         pending = [self.instance()]
         while pending:
             yield (current := pending.pop())
-            pending += current.parts()
+            if current.type_info.name not in self.disabled:
+                pending += reversed(current.parts())
 
     def configured(self, config: PassConfig) -> Step:
         """With the switches of the config that concern this step, and no others."""
@@ -74,6 +76,14 @@ class Step(BaseModel):
     @property
     def writes_files(self) -> bool:
         return any(part.get_property(PassProperty.WRITES_FILES) for part in self.passes())
+
+    def relations(self) -> list[Relation]:
+        return [
+            part.relation()
+            for part in self.passes()
+            if part.get_property(PassProperty.CHANGES_INTERFACE)
+            and part.type_info.name not in self.disabled
+        ]
 
     def cache_key(self, context: PassContext) -> str:
         """Covers all that the result depends on, but for the graph and the code."""

@@ -1,3 +1,5 @@
+from dataclasses import replace
+
 import numpy as np
 import onnx
 import pytest
@@ -8,6 +10,7 @@ from graphmill.ir import Tensor
 from graphmill.ir.dtypes import DType
 from graphmill.ir.tensor import Payload, Span
 from graphmill.runtime.errors import ProviderError, SampleError
+from graphmill.runtime.interface import Interface
 from graphmill.runtime.verification import (
     Outcome,
     Relation,
@@ -248,8 +251,9 @@ def test_a_cache_that_cannot_be_written_does_no_harm(tmp_path):
 
 def test_one_reference_checks_several_results_and_takes_a_relation(tmp_path):
     class Renamed(Relation):
-        def interface_fault(self, source, result):
-            return None
+        def interface(self, before):
+            inputs, outputs = before.inputs[0], before.outputs[0]
+            return Interface((replace(inputs, name="input"),), (replace(outputs, name="output"),))
 
         def feed(self, sample):
             return {"input": sample["x"]}
