@@ -27,10 +27,10 @@ def show_progress(terminal: Terminal, plan: Plan) -> Iterator[Listener]:
         yield _Lines(terminal, len(plan.stale))
         return
     spinner = SpinnerColumn("dots" if terminal.encoding.startswith("utf") else "line")
-    columns = (spinner, TimeElapsedColumn(), _Label(Column(no_wrap=True, ratio=1)))
-    with Progress(
-        *columns, console=terminal, transient=True, expand=True, redirect_stdout=False
-    ) as display:
+    # A line that reached the edge would wrap at the echo of Ctrl-C, and stay on the screen.
+    label = Column(no_wrap=True, max_width=max(terminal.width - 14, 1))
+    columns = (spinner, TimeElapsedColumn(), _Label(label))
+    with Progress(*columns, console=terminal, transient=True, redirect_stdout=False) as display:
         yield _Live(display, len(plan.stale))
 
 
@@ -63,11 +63,13 @@ class _Live:
         self._total = total
         self._done = self._failed = 0
         self._models: dict[str, TaskID] = {}
-        self._run = display.add_task("", total=None, label=self._headline())
+        opening = f"{figures.plural(total, 'model')} to build; starting the workers"
+        self._run = display.add_task("", total=None, label=cell(opening, "bold"))
 
     def started(self, name: str) -> None:
         if name not in self._models:
             self._models[name] = self._display.add_task("", total=None, label=cell(name))
+        self._display.update(self._run, label=self._headline())
 
     def stepped(self, name: str, step: str) -> None:
         if name in self._models:

@@ -92,7 +92,7 @@ def _print_notes(terminal: Terminal, models: list[ModelResult]) -> None:
         terminal.lines([Text()])
     for (label, style, message), names in notes.items():
         for name in ["every model"] if len(set(names)) == len(models) > 1 else names:
-            text = message if message.startswith(name) else f"{name}: {message}"
+            text = message if message.startswith((f"{name} ", f"{name}:")) else f"{name}: {message}"
             terminal.paragraph(cell(text), label=cell(f"{label}: ", style))
 
 

@@ -1,9 +1,8 @@
+import re
 import runpy
 from pathlib import Path
 
 import pytest
-
-import graphmill
 
 DEMO = Path(__file__).parents[2] / "examples/demo.py"
 
@@ -18,5 +17,5 @@ def test_without_a_network_the_demo_goes_on_with_its_local_models(tmp_path, monk
     out = capsys.readouterr().out
     assert "Cannot fetch" in out
     assert "2 verified" in out
-    models = graphmill.optimize(tmp_path / "demo/zoo", tmp_path / "demo/out").models
-    assert [model.nodes_after < model.nodes_before for model in models] == [True, True]
+    counts = re.findall(r"^\w+\.onnx +(\d+) → (\d+)", out, re.MULTILINE)
+    assert [int(after) < int(before) for before, after in counts] == [True, True]
