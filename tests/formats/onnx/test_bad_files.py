@@ -114,3 +114,11 @@ def test_random_damage_gives_a_model_or_a_model_error(tmp_path):
         except ModelError:
             refused += 1
     assert 0 < refused < 150
+
+
+def test_a_name_cannot_break_the_line():
+    model = dense_model()
+    model.graph.output[0].name = "two\nlines\x1b"
+    with pytest.raises(ModelError) as caught:
+        from_proto(model)
+    assert str(caught.value) == r'nothing defines the output "two\nlines\x1b"'
