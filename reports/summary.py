@@ -92,8 +92,15 @@ def _print_notes(terminal: Terminal, models: list[ModelResult]) -> None:
         terminal.lines([Text()])
     for (label, style, message), names in notes.items():
         for name in ["every model"] if len(set(names)) == len(models) > 1 else names:
-            text = message if message.startswith((f"{name} ", f"{name}:")) else f"{name}: {message}"
-            terminal.paragraph(cell(text), label=cell(f"{label}: ", style))
+            terminal.paragraph(cell(_about(name, message)), label=cell(f"{label}: ", style))
+
+
+def _about(name: str, message: str) -> str:
+    """Names the model once, with its folders, also if the message begins with its file's name."""
+    for subject in (name, name.rpartition("/")[2]):
+        if message.startswith((f"{subject} ", f"{subject}:")):
+            return name + message.removeprefix(subject)
+    return f"{name}: {message}"
 
 
 def _totals(result: ZooResult, arrow: str) -> Text:

@@ -60,6 +60,11 @@ def _read_skeleton(path: Path) -> tuple[onnx.ModelProto, dict[bytes, Cut]]:
             pieces = wire.swap_payloads(file, status.st_size, cut)
         skeleton = onnx.ModelProto.FromString(wire.join(pieces))
     except OSError as error:
+        if isinstance(error, FileNotFoundError) and path.is_symlink():
+            raise ModelError(
+                f'{path.name} is a link to "{path.readlink()}", which is missing; '
+                "restore that file or remove the link"
+            ) from None
         raise ModelError(f"cannot read {path.name}: {error.strerror}") from None
     except DecodeError as error:
         if isinstance(error, wire.Truncated) and head.startswith(_IR_VERSION_TAG):

@@ -102,3 +102,8 @@ def test_progress_goes_to_standard_error(screen, monkeypatch, capsys, tty, expec
         listener.finished(model("[b].onnx", "failed"))
     shown = capsys.readouterr()
     assert (shown.out, expected in shown.err) == ("", True)
+
+
+def test_a_model_in_a_folder_is_named_once(screen):
+    failed = ModelResult(name="nlp/c.onnx", status="failed", reason="c.onnx is empty")
+    assert "\nfailed: nlp/c.onnx is empty\n" in screen(failed)

@@ -122,3 +122,9 @@ def test_a_name_cannot_break_the_line():
     with pytest.raises(ModelError) as caught:
         from_proto(model)
     assert str(caught.value) == r'nothing defines the output "two\nlines\x1b"'
+
+
+def test_a_dangling_link_names_what_is_missing(tmp_path):
+    (tmp_path / "m.onnx").symlink_to("blobs/0f3a")
+    with pytest.raises(ModelError, match='is a link to "blobs/0f3a", which is missing'):
+        read_model(tmp_path / "m.onnx")
