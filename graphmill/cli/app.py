@@ -2,9 +2,10 @@
 
 from collections.abc import Callable, Sequence
 
-from cyclopts import App, CycloptsError, Parameter
+from cyclopts import App, CycloptsError, Parameter, UnusedCliTokensError
 
 import graphmill
+from graphmill.cli.flags import unset_empty_variables
 from graphmill.cli.inspect import inspect
 from graphmill.cli.optimize import optimize
 from graphmill.cli.passes import passes
@@ -29,9 +30,14 @@ def run(arguments: Sequence[str]) -> int:
     )
     for place, command in enumerate(_COMMANDS):
         app.command(command, sort_key=place)
+    unset_empty_variables()
     try:
         function, bound, _ = app.parse_args(arguments, print_error=False, exit_on_error=False)
         return function(*bound.args, **bound.kwargs) or 0
+    except UnusedCliTokensError as error:
+        extra = (error.unused_tokens or [""])[0]
+        advice = "quote patterns and names with spaces, and repeat a flag for each value"
+        return _complain(f'unexpected argument "{extra}"; {advice}', USAGE_ERROR)
     except CycloptsError as error:
         return _complain(" ".join(str(error).split()), USAGE_ERROR)
     except UsageError as error:

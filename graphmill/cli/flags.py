@@ -1,6 +1,7 @@
 """Flags made from the fields of Options, so that an option is defined once."""
 
 import inspect
+import os
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Annotated, TypeVar
 
@@ -46,7 +47,23 @@ def option_flags(names: Iterable[str]) -> Callable[[Command], Command]:
 
 
 def options_from(flags: Mapping[str, object]) -> Options:
-    return override(None, flags, spell=lambda name: f"--{name.replace('_', '-')}")
+    return override(None, flags, spell=_spell)
+
+
+def unset_empty_variables() -> None:
+    """CI systems pass a variable that has no value as an empty one."""
+    for variable in map(_variable, Options.model_fields):
+        if os.environ.get(variable) == "":
+            del os.environ[variable]
+
+
+def _variable(name: str) -> str:
+    return f"GRAPHMILL_{name.upper()}"
+
+
+def _spell(name: str) -> str:
+    flag = f"--{name.replace('_', '-')}"
+    return f"{flag} (or {_variable(name)})" if _variable(name) in os.environ else flag
 
 
 def _flag(name: str) -> inspect.Parameter:
@@ -60,7 +77,7 @@ def _flag(name: str) -> inspect.Parameter:
         group=group,
         metavar=_METAVARS.get(name),
         converter=_whole_number if field.annotation in (int, int | None) else None,
-        env_var=f"GRAPHMILL_{name.upper()}",
+        env_var=_variable(name),
         show_env_var=False,
         show_default=field.default not in (None, ()) and field.default is not False,
         negative=f"--no-{name}" if field.default is True else (),

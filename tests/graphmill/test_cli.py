@@ -81,6 +81,7 @@ def test_flags_and_environment_reach_the_options(run, tmp_path, monkeypatch):
     [
         ("optimise zoo out", 'Did you mean "optimize"'),
         ("optimize zoo", "DESTINATION"),
+        ("optimize zoo out --only a b", 'unexpected argument "b"'),
         ("optimize zoo out --job 2", "Did you mean --jobs"),
         ("optimize zoo out --jobs 0", "--jobs is 0"),
         ("optimize zoo out --jobs 1.5", "--jobs: It should be a whole number"),
@@ -186,3 +187,17 @@ def test_verify_does_not_pass_what_it_could_not_compare(run):
     save_small_model(Path("m.onnx"), "y = mine.Unknown(x)")
     status, out, _ = run("verify m.onnx m.onnx")
     assert (status, "unverified: " in out) == (1, True)
+
+
+def test_an_empty_variable_is_unset(run, tmp_path, monkeypatch):
+    build_all(tmp_path / "zoo", tmp_path / "out")
+    for name in Options.model_fields:
+        monkeypatch.setenv(f"GRAPHMILL_{name.upper()}", "")
+    status, out, _ = run("optimize zoo out")
+    assert (status, "1 up-to-date" in out) == (0, True)
+
+
+def test_a_wrong_variable_is_named(run, monkeypatch):
+    monkeypatch.setenv("GRAPHMILL_RTOL", "-1")
+    status, _, err = run("optimize zoo out")
+    assert (status, "GRAPHMILL_RTOL" in err) == (2, True)
