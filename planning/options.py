@@ -69,6 +69,8 @@ def override(
     options: Options | None, values: Mapping[str, object], spell: Callable[[str], str] = str
 ) -> Options:
     """Raises UsageError, in which `spell` writes an option's name as the user did."""
+    if not isinstance(options, Options | None):
+        raise TypeError(f"expected Options, not {type(options).__name__}; or pass keywords")
     try:
         return Options.model_validate({**dict(options or ()), **values})
     except ValidationError as invalid:

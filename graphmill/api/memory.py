@@ -33,4 +33,6 @@ def optimize_model(
     if not isinstance(model, ModelProto):
         raise TypeError(f"expected a ModelProto, not {type(model).__name__}; optimize takes paths")
     listed = [samples] if isinstance(samples, Mapping) else list(samples)
+    if not all(isinstance(sample, Mapping) for sample in listed):
+        raise TypeError('a sample maps input names to arrays, as in samples={"x": array}')
     return optimize_proto(model, override(options, overrides), listed)

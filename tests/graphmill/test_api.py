@@ -77,3 +77,14 @@ def test_verify_is_true_only_within_the_tolerance(tmp_path):
     result = graphmill.verify(original, scaled, rtol=0.02)
     assert result
     assert result.errors == {"y": pytest.approx(0.01, rel=1e-3)}
+
+
+@pytest.mark.parametrize("samples", [np.ones((2, 3), "f"), [np.ones((2, 3), "f")], "a.npz"])
+def test_samples_without_names_are_refused(samples):
+    with pytest.raises(TypeError, match="maps input names to arrays"):
+        graphmill.optimize_model(small_model(), samples=samples)
+
+
+def test_a_path_in_place_of_options_is_refused():
+    with pytest.raises(TypeError, match="expected Options, not str"):
+        graphmill.optimize_model(small_model(), "small.onnx")
