@@ -74,6 +74,8 @@ class _Folder:
             for body in node.bodies:
                 refresh_node(node)
                 changed |= self._walk(body)
+            if node.op == "DequantizeLinear" and not self._pass.transformation_callback(node):
+                changed |= self._constants.localize(node)
             refresh_node(node)
             try:
                 changed |= self._fold(node)

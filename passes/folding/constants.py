@@ -1,4 +1,4 @@
-"""Putting results into a model as initializers of its main graph."""
+"""Putting results into a model as initializers, as a rule of its main graph."""
 
 from __future__ import annotations
 
@@ -50,10 +50,38 @@ class Constants:
         node.graph.replace(node, values, by=self._author)
         self._author.context.recorder.fire(self._author.name)
 
+    def localize(self, node: Node) -> bool:
+        """Bring the weights that a body dequantizes into that body, unless large and shared.
+
+        The runtime fuses them into a MatMul, and fails to load if they lie in an outer graph.
+        """
+        body, moved = node.graph, False
+        if not _dequantizes_in_body(node) or not isinstance(node.input(0), Const):
+            return False
+        for old in dict.fromkeys(node.operands):
+            if not isinstance(old, Const) or old.graph is body or old.producer:
+                continue
+            users = [user for user in old.users if user.graph is body]
+            shared = old.is_output or any(user.graph is not body for user in old.users)
+            if shared and old.tensor.nbytes > FREE_GROWTH:
+                continue
+            new = Const(body, body.fresh_name(old.name) if shared else old.name, old.tensor)
+            new.marks = dict(old.marks)
+            body.initializers[new] = None
+            for user in users:
+                user.set_inputs([new if value is old else value for value in user.inputs])
+            if not shared:
+                del old.graph.initializers[old]
+            moved = True
+        if moved:
+            self._author.context.recorder.fire(self._author.name)
+        return moved
+
     def _constant(self, old: Value, result: Tensor | Const) -> Const:
         if isinstance(result, Const):
             return result
-        if (equal := self.equal_to(result)) is not None:
+        may_share = not any(map(_dequantizes_in_body, old.users))
+        if may_share and (equal := self.equal_to(result)) is not None:
             return equal
         new = self._model.constant(result, old.name)
         if not old.is_output:  # An output hands its name on as it is replaced.
@@ -76,3 +104,7 @@ class Constants:
     def _index(self, value: Const) -> None:
         if value.tensor.nbytes > FREE_GROWTH:
             self._large[value.dtype, value.shape].append(value)
+
+
+def _dequantizes_in_body(node: Node) -> bool:
+    return node.op == "DequantizeLinear" and node.graph.owner is not None
