@@ -72,7 +72,8 @@ def add_conv(
         shift = _per_input_channel(conv, shifted, x, w, c) * (1 if shifted.op == "Add" else -1)
         weight = w
     grid = _by_group(conv, w, shift)
-    sums = [(piece * grid[rows]).reshape(len(piece), -1).sum(1) for rows, piece in w.tensor.rows()]
+    window = tuple(range(1, w.rank))
+    sums = [(piece * grid[rows]).sum(window) for rows, piece in w.tensor.rows()]
     return _rebuild(m, conv, x, weight, m.const(_bias(b) + np.concatenate(sums), like=b or w))
 
 

@@ -167,3 +167,12 @@ def test_shift_before_a_padding_conv_stays(padding):
 def test_shift_by_another_input_stays():
     text = graph("float[4,4,3] w", "p = Add(x, x) y = Conv(p, w)")
     assert_unchanged(add_conv, text, because="c is not a constant")
+
+
+def test_a_shift_folds_into_a_conv_without_filters():
+    tail = "y = Concat<axis = 1>(e, x)"
+    assert_rewrites(
+        add_conv,
+        before=graph("float[0,4,1] w, float c = {2}", f"a = Add(x, c) e = Conv(a, w) {tail}"),
+        after=graph("float[0,4,1] w, float[0] b", f"e = Conv(x, w, b) {tail}"),
+    )
