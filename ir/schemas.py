@@ -89,13 +89,17 @@ def find_schema(op: str, version: int) -> Schema | None:
             _PARAMETER_OF_INPUT.get(port.name, port.name): index
             for index, port in enumerate(schema.inputs)
         },
-        attribute_kinds={name: AttrKind(spec.type.value) for name, spec in attributes.items()},
+        attribute_kinds={name: _kind(spec) for name, spec in attributes.items()},
         defaults={
-            name: Attr.of(_default(spec.default_value), AttrKind(spec.type.value))
+            name: Attr.of(_default(spec.default_value), _kind(spec))
             for name, spec in attributes.items()
             if spec.default_value.type
         },
     )
+
+
+def _kind(spec: onnx.defs.OpSchema.Attribute) -> AttrKind:
+    return AttrKind[str(spec.type).rpartition(".")[2]]
 
 
 def _default(proto: onnx.AttributeProto) -> AttrValue:

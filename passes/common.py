@@ -1,6 +1,7 @@
 """The default pipeline, and the groups of rules that it runs."""
 
 from collections.abc import Sequence
+from dataclasses import dataclass
 
 from graphmill.passes import Composite, FixedPoint, GraphRewrite, Step, register
 from graphmill.passes.framework.registry import plugin_packages
@@ -8,10 +9,26 @@ from graphmill.passes.framework.registry import plugin_packages
 
 @register
 class Simplify(GraphRewrite):
-    """Remove nodes that do nothing, apply algebraic identities, and merge views and Transposes."""
+    """Fold shape arithmetic, remove nodes that do nothing, and apply algebraic identities."""
 
     def __init__(self) -> None:
-        self.add_rules_in("graphmill.passes.algebra", "graphmill.passes.layout")
+        self.add_rules_in("graphmill.passes.algebra", "graphmill.passes.shapes")
+
+
+@register
+class OperatorFusions(GraphRewrite):
+    """Make activations, normalizations and attention of their written-out forms."""
+
+    def __init__(self) -> None:
+        self.add_rules_in("graphmill.passes.fusions", "graphmill.passes.attention")
+
+
+@register
+class DataMovement(GraphRewrite):
+    """Merge views, Transposes, Slices, Gathers, Concats and reductions."""
+
+    def __init__(self) -> None:
+        self.add_rules_in("graphmill.passes.layout", "graphmill.passes.indexing")
 
 
 @register
@@ -31,28 +48,61 @@ class PluginRules(GraphRewrite):
 
 
 @register
+class LateRules(GraphRewrite):
+    """Run the rules that would hide patterns from the others, such as the merging of siblings."""
+
+    def __init__(self) -> None:
+        self.add_rules_in("graphmill.passes", *plugin_packages(), late=True)
+
+
+@register
+class Decompositions(GraphRewrite):
+    """Write out the operators whose `decompose` rules are enabled."""
+
+    def __init__(self) -> None:
+        self.add_rules_in("graphmill.passes.decompositions")
+
+
+@register
+@dataclass(kw_only=True)
+class MOCTransformations(Composite):
+    """The core of the default pipeline: rounds of folding, merging and rules, to a fixed point."""
+
+    def steps(self) -> Sequence[Step]:
+        return [*_preparation(), Step.of(FixedPoint, passes=_one_round())]
+
+
+@register
 class CommonOptimizations(Composite):
     """The default pipeline: every optimization that keeps the results, to a fixed point."""
 
     def steps(self) -> Sequence[Step]:
-        one_round = [
-            Step.of("eliminate-dead-code"),
-            Step.of("constant-folding", mode="shape"),
-            Step.of("unroll-if"),
-            Step.of("constant-folding"),
-            Step.of("merge-equal-constants"),
-            Step.of("merge-equal-nodes"),
-            Step.of("trim-bodies"),
-            Step.of(Simplify),
-            Step.of(LinearFusions),
-            *([Step.of(PluginRules)] if plugin_packages() else []),
-        ]
+        endgame = [Step.of(LateRules), Step.of(Decompositions)]
         return [
-            Step.of("init-node-info"),
-            Step.of("fix-rt-info"),
-            Step.of("inline-functions"),
-            Step.of(FixedPoint, passes=one_round),
+            Step.of(MOCTransformations),
+            Step.of(FixedPoint, when=endgame, passes=_one_round()),
             Step.of("resolve-name-collisions"),
             Step.of("enumerate-nodes"),
             Step.of("validate"),
         ]
+
+
+def _preparation() -> list[Step]:
+    return [Step.of("init-node-info"), Step.of("fix-rt-info"), Step.of("inline-functions")]
+
+
+def _one_round() -> list[Step]:
+    return [
+        Step.of("eliminate-dead-code"),
+        Step.of("constant-folding", mode="shape"),
+        Step.of("unroll-if"),
+        Step.of("constant-folding"),
+        Step.of("merge-equal-constants"),
+        Step.of("merge-equal-nodes"),
+        Step.of("trim-bodies"),
+        Step.of(Simplify),
+        Step.of(OperatorFusions),
+        Step.of(DataMovement),
+        Step.of(LinearFusions),
+        *([Step.of(PluginRules)] if plugin_packages() else []),
+    ]

@@ -54,6 +54,8 @@ class PassBase:
     properties: ClassVar[PassProperty] = PassProperty.NONE
     enabled_by_default: ClassVar[bool] = True
     """Whether the groups and composites that list this pass run it unasked."""
+    undoes: ClassVar[tuple[str, ...]] = ()
+    """The names of this pass's inverses. Enabling it switches them off."""
 
     name: str
     context: PassContext

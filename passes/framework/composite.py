@@ -43,17 +43,19 @@ class FixedPoint(Composite):
     """The passes of one round."""
     rounds: int = 10
     """The most rounds."""
+    when: tuple[Step, ...] = ()
+    """Passes that start each round. If they change nothing in the first, that is the last."""
 
     def steps(self) -> Sequence[Step]:
-        return self.passes
+        return self.when + self.passes
 
     def run_on_model(self, model: Graph) -> bool:
-        managers = [self._manager([step]) for step in self.passes]
+        managers = [self._manager([step]) for step in self.steps()]
         changed, idle = False, 0
         for manager in islice(cycle(managers), self.rounds * len(managers)):
             if manager.run_passes(model, self.context):
                 changed, idle = True, 0
-            elif (idle := idle + 1) == len(managers):
+            elif (idle := idle + 1) == len(managers) or (idle == len(self.when) and not changed):
                 break
         return changed
 
@@ -66,7 +68,7 @@ def expand(step: Step, config: PassConfig) -> Iterator[Step]:
     if config.is_disabled(step.kind):
         return
     current = step.instance()
-    if not isinstance(current, Composite):
+    if not isinstance(current, Composite) or (isinstance(current, FixedPoint) and current.when):
         yield step.configured(config)
         return
     for part in current.steps():

@@ -28,7 +28,10 @@ class PassConfig:
         self._switches |= dict.fromkeys(map(find_pass, passes), False)
 
     def enable(self, *passes: PassType) -> None:
-        self._switches |= dict.fromkeys(map(find_pass, passes), True)
+        for kind in map(find_pass, passes):
+            self._switches[kind] = True
+            for inverse in kind.undoes:
+                self.disable_by_default(inverse)
 
     def is_disabled(self, kind: PassType) -> bool:
         return self._switches.get(find_pass(kind)) is False

@@ -25,6 +25,8 @@ class MatcherPass(PassBase):
     pattern: Pattern
     proves_shape: ClassVar[bool] = False
     """The rule knows that its result keeps the shape, where inference finds other symbols."""
+    late: ClassVar[bool] = False
+    """The rule would hide patterns from others, so the default pipeline runs it after them."""
 
     def misfit(self, binding: Binding) -> str:
         """Why the captures are not of the kinds that `rewrite` takes, if they are not."""
@@ -90,7 +92,12 @@ def _as_asked(item: Captured, kinds: tuple[type, ...]) -> Captured:
 
 
 def rule(
-    pattern: Pattern, *, enabled: bool = True, proves_shape: bool = False
+    pattern: Pattern,
+    *,
+    enabled: bool = True,
+    proves_shape: bool = False,
+    late: bool = False,
+    undoes: tuple[str, ...] = (),
 ) -> Callable[[Callable[..., Replacement | Decline]], type[MatcherPass]]:
     """Make a registered MatcherPass of a function, whose docstring is its entry in the reference.
 
@@ -110,6 +117,8 @@ def rule(
             "signature": Signature.of(function, pattern),
             "enabled_by_default": enabled,
             "proves_shape": proves_shape,
+            "late": late,
+            "undoes": undoes,
         }
         return register(type(function.__name__, (FunctionRule,), members))
 

@@ -55,10 +55,10 @@ class GraphRewrite(ModelPass):
         self._members.append(member)
         return member  # type: ignore[no-any-return]
 
-    def add_rules_in(self, *packages: str) -> None:
-        """Add every rule that is defined in these modules or below them."""
+    def add_rules_in(self, *packages: str, late: bool = False) -> None:
+        """Add the ordinary rules, or else the late ones, of these modules and those below them."""
         for cls in passes_in(*packages):
-            if issubclass(cls, MatcherPass):
+            if issubclass(cls, MatcherPass) and cls.late == late:
                 self.add_matcher(cls, enabled=cls.enabled_by_default)
 
     def set_pass_config(self, config: PassConfig) -> None:

@@ -33,7 +33,7 @@ def parameter_equals(node: Node, name: str, wanted: Literal) -> bool:
         return not node.has(name)
     if isinstance(wanted, str):
         return node.attrs.string(name, "") == wanted
-    items: Sequence[float] = wanted if isinstance(wanted, Sequence) else [wanted]
+    items: list[float] = np.ravel(wanted).tolist()
     found = node.floats(name)
     if found is None or len(found) != len(items):
         return False

@@ -1,0 +1,1 @@
+"""Rules on attention and rotary embeddings."""

@@ -1,0 +1,1 @@
+"""Rules that write an operator out. All are off by default."""

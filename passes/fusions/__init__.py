@@ -1,0 +1,1 @@
+"""Rules that make activations and normalizations of their written-out forms."""

@@ -1,0 +1,1 @@
+"""Rules on slicing, gathering, joining and reducing."""

@@ -1,0 +1,1 @@
+"""Rules on shape arithmetic and broadcasting."""
