@@ -40,15 +40,12 @@ def run_with_prefect(
             )
         arguments = (source.absolute(), destination.absolute(), options, history)
         conductor = processes.start(settings, "graphmill.flows.conductor:conduct", *arguments)
-        is_under_way = False
         try:
             while isinstance(event := processes.next_event(), Reported):
-                is_under_way = True
                 method, values = event.value
                 getattr(listener, method)(*values)
         except KeyboardInterrupt:
-            if is_under_way:
-                processes.cancel(conductor)
+            processes.cancel(conductor)
             raise
         result: ZooResult = event.value
         return result
