@@ -1,0 +1,1 @@
+"""graphmill and five other optimizers, side by side. See docs/benchmarks.md."""
