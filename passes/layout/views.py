@@ -6,18 +6,23 @@ from graphmill.ir import Node, Shape, Value
 from graphmill.ir.dims import is_positive
 from graphmill.passes import Decline, Match, op, p, rule
 
-VIEW = op["Reshape", "Flatten", "Squeeze", "Unsqueeze"]
+VIEW_OPS = ("Reshape", "Flatten", "Squeeze", "Unsqueeze")
+VIEW = op[VIEW_OPS]
 
 
 @rule(VIEW(VIEW(p.x, ...).named("first"), ...), proves_shape=True)
 def merge_views(m: Match, first: Node, x: Value) -> Value | Decline:
     """A view of a view -> one view, or x"""
-    second = m.root
-    if _undoes(first, second) or (x.shape is not None and x.shape == second.output.shape):
+    return x if _undoes(first, m.root) else view_like(m, x, m.root)
+
+
+def view_like(m: Match, x: Value, node: Node) -> Value:
+    """x in the shape of a node's output. A Reshape lends its target, which may be computed."""
+    if x.shape is not None and x.shape == node.output.shape:
         return x
-    if second.op == "Reshape" and _means_the_same_on(second, x):
-        return m.op.Reshape(x, second.input(1), **second.attrs)
-    return view(m, x, second.output.shape)
+    if node.op == "Reshape" and _means_the_same_on(node, x):
+        return m.op.Reshape(x, node.input(1), **node.attrs)
+    return view(m, x, node.output.shape)
 
 
 def view(m: Match, x: Value, shape: Shape | None) -> Value:
