@@ -98,6 +98,7 @@ def _one_round() -> list[Step]:
         Step.of("unroll-if"),
         Step.of("constant-folding"),
         Step.of("merge-equal-constants"),
+        Step.of("fold-shape-values"),
         Step.of("merge-equal-nodes"),
         Step.of("trim-bodies"),
         Step.of(Simplify),
