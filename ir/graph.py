@@ -50,6 +50,8 @@ class Graph:
         self.output_ports: tuple[Port, ...] = ()
         self.initializers: dict[Value, None] = {}
         """Constants and sparse initializers. One that a caller may replace is an input instead."""
+        self.has_history = True
+        """False from `forget_history` on, which need not be repeated until a pass edits."""
         self._first: Node | None = None
         self._last: Node | None = None
         self._count = 0
@@ -190,9 +192,12 @@ class Graph:
         A pass then does the same to this model as to one that was saved and loaded.
         """
         self._names = None
+        self.has_history = False
         nodes = list(self.walk())
         for node in nodes:
-            node.unlink_inputs()
+            for value in node.inputs:
+                if value is not None and value.uses:
+                    value.uses = {}
         for node in nodes:
             node.link_inputs()
 

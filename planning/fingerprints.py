@@ -1,6 +1,7 @@
 """Digests of files, with their status standing in for hashing until it changes."""
 
 import errno
+import hashlib
 import stat
 import time
 from dataclasses import dataclass, replace
@@ -9,7 +10,6 @@ from typing import NamedTuple
 
 from blake3 import blake3
 
-_CHUNK = 1 << 20
 _SECOND = 1_000_000_000
 # File times advance in ticks: at most 16 ms on most systems, and 2 s where they are whole seconds.
 _FINE_TICK = _SECOND // 50
@@ -80,8 +80,5 @@ def _rest_of_tick(stamp: Stamp) -> int:
 
 
 def _digest(path: Path) -> str:
-    hasher = blake3()
     with path.open("rb", buffering=0) as file:
-        while chunk := file.read(_CHUNK):
-            hasher.update(chunk)
-    return hasher.hexdigest()
+        return hashlib.file_digest(file, blake3).hexdigest()  # type: ignore[arg-type]

@@ -15,7 +15,7 @@ from graphmill.passes.framework.context import PassContext
 from graphmill.passes.framework.errors import PassRefused
 from graphmill.passes.framework.match import Decline, Match
 from graphmill.passes.framework.matcher import MatcherPass
-from graphmill.passes.patterns.language import Binding
+from graphmill.passes.patterns.language import Binding, kind_of
 
 _FIRINGS_PER_NODE = 20
 _SPARE_FIRINGS = 1000
@@ -28,6 +28,7 @@ class Driver:
         for rule in rules:
             for op in rule.pattern.roots() or ():
                 self._rules[op].append(rule)
+        self._candidates: dict[tuple[str, ...], list[MatcherPass]] = {}
         self._fired: list[str] = []
         self._limit = 0
         self._unsorted: dict[Graph, None] = {}
@@ -76,12 +77,20 @@ class Driver:
 
     def _find_change(self, node: Node) -> Change | None:
         """The change of the first rule that fires."""
-        if node.outputs:
-            for rule in self._rules.get(node.op, ()):
+        if node.outputs and node.op in self._rules:
+            for rule in self._rules_for(node):
                 if change := self._try(rule, node):
                     self._count(rule, node)
                     return change
         return None
+
+    def _rules_for(self, node: Node) -> list[MatcherPass]:
+        """The operators of a node's inputs exclude most rules, once for all such nodes."""
+        key = (node.op, *map(kind_of, node.inputs))
+        if key not in self._candidates:
+            rules = self._rules[node.op]
+            self._candidates[key] = [r for r in rules if r.pattern.admits(node.op, key[1:])]
+        return self._candidates[key]
 
     def _try(self, rule: MatcherPass, node: Node) -> Change | None:
         # Of several bindings, the one that came furthest gives the most telling reason.

@@ -55,7 +55,8 @@ class Manager:
         """True if any pass changed the model."""
         context = context or PassContext()
         refresh_shapes(model)
-        model.forget_history()
+        if model.has_history:
+            model.forget_history()
         changed = False
         for index, current in enumerate(self._passes):
             if self._config.is_disabled(type(current)):

@@ -20,7 +20,8 @@ from graphmill.passes.framework.matcher import FunctionRule
 from graphmill.passes.framework.registry import suggestion
 
 
-def parameters_of(cls: type[PassBase]) -> dict[str, inspect.Parameter]:
+@cache
+def parameters_of(cls: type) -> dict[str, inspect.Parameter]:
     """The options, with their annotations evaluated."""
     if issubclass(cls, FunctionRule):
         return cls.signature.options

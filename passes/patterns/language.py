@@ -46,6 +46,10 @@ class Pattern:
         """The operators that can produce a matching value. None if it need not have a producer."""
         return None
 
+    def admits(self, kind: str, inputs: Sequence[str] | None = None) -> bool:
+        """False if no value of this `kind_of`, from inputs of those kinds, can match."""
+        return True
+
     def children(self) -> Sequence[Pattern]:
         return ()
 
@@ -118,6 +122,9 @@ class Number(Pattern):
 
     number: float
 
+    def admits(self, kind: str, inputs: Sequence[str] | None = None) -> bool:
+        return kind == "Constant"
+
     def match(self, value: Value | None, user: Node | None, state: Binding) -> Iterator[Binding]:
         if not (isinstance(value, Const) and is_number(value, self.number)):
             return
@@ -144,6 +151,13 @@ class Op(Pattern):
 
     def roots(self) -> frozenset[str]:
         return frozenset(self.ops)
+
+    def admits(self, kind: str, inputs: Sequence[str] | None = None) -> bool:
+        if kind not in self.ops or inputs is None:
+            return kind in self.ops
+        if self.ops in _ASSOCIATIVE_OPS and len(self.operands) > 2:
+            return kind in inputs
+        return all(any(map(operand.admits, (*inputs, ""))) for operand in self.operands)
 
     def children(self) -> Sequence[Pattern]:
         return [*self.operands, *(v for v in self.parameters.values() if isinstance(v, Pattern))]
@@ -197,6 +211,9 @@ class Either(Pattern):
         first, second = self.first.roots(), self.second.roots()
         return first | second if first and second else None
 
+    def admits(self, kind: str, inputs: Sequence[str] | None = None) -> bool:
+        return self.first.admits(kind, inputs) or self.second.admits(kind, inputs)
+
     def children(self) -> Sequence[Pattern]:
         return self.first, self.second
 
@@ -217,6 +234,9 @@ class _Wrapper(Pattern):
 
     def roots(self) -> frozenset[str] | None:
         return self.inner.roots()
+
+    def admits(self, kind: str, inputs: Sequence[str] | None = None) -> bool:
+        return self.inner.admits(kind, inputs)
 
     def children(self) -> Sequence[Pattern]:
         return (self.inner,)
@@ -287,6 +307,13 @@ op = _Operators()
 p = _Captures()
 
 _Leaf: TypeAlias = tuple[Value | None, Node]
+
+
+def kind_of(value: Value | None) -> str:
+    """The operator that makes a value: `Constant` for any constant, and nothing for an input."""
+    if isinstance(value, Const):
+        return "Constant"
+    return value.producer.op if value and value.producer else ""
 
 
 def _pattern(operand: Operand) -> Pattern:

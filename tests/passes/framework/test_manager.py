@@ -54,7 +54,7 @@ class Merges(GraphRewrite):
 
 class Outer(Composite):
     def steps(self):
-        return [Step.of("data-movement")]
+        return [Step.of(GraphRewrite, rules=["merge-transposes"])]
 
 
 def ops(model):
@@ -114,7 +114,7 @@ def test_what_a_group_disables_carries_over_unless_enabled():
 def test_one_config_governs_every_depth():
     assert ops(run(Outer)) == ["Relu"]
     assert len(ops(run(Outer, configure=lambda c: c.disable("merge-transposes")))) == 3
-    assert len(ops(run(Outer, configure=lambda c: c.disable("data-movement")))) == 3
+    assert len(ops(run(Outer, configure=lambda c: c.disable("graph-rewrite")))) == 3
 
 
 def test_a_callback_protects_nodes():
