@@ -11,6 +11,8 @@ SCHEDULING_OPTIONS = ("only", "exclude", "jobs", "timeout", "direct", "force", "
 """These change no model's result. A change to any other option makes every output stale."""
 COMPARING_OPTIONS = ("rtol", "atol", "seed", "provider")
 """These say how two models are compared."""
+LOWEST_OPSET, HIGHEST_OPSET = 7, 28
+"""What onnxruntime runs, and between which every change of an operator has been looked at."""
 
 
 class Options(BaseModel):
@@ -24,6 +26,8 @@ class Options(BaseModel):
     """Passes and rules to switch on: `A,B`."""
     disable: tuple[str, ...] = ()
     """Passes and rules to switch off: `A,B`."""
+    opset: int | None = Field(default=None, ge=LOWEST_OPSET, le=HIGHEST_OPSET)
+    """Convert to this opset, up or down. The default keeps each model's own."""
 
     verify: bool = True
     """Run source and result in onnxruntime and compare them before publishing."""

@@ -73,8 +73,6 @@ class Recorder:
 
 @dataclass(frozen=True, kw_only=True)
 class PassContext:
-    target_opset: int | None = None
-    """None keeps the model's own."""
     max_growth: float = 0.005
     """What all passes together may add to a model, as a share of its weights at import."""
     samples: tuple[Mapping[str, Array], ...] = ()
@@ -90,7 +88,7 @@ class PassContext:
             [[name, *Tensor.of(array).key()] for name, array in sorted(sample.items())]
             for sample in self.samples
         ]
-        text = json.dumps([self.target_opset, self.max_growth, samples])
+        text = json.dumps([self.max_growth, samples])
         return blake3(text.encode()).hexdigest()
 
     def output_path(self, template: str | Path) -> Path:

@@ -50,6 +50,14 @@ class Driver:
             self._context.recorder.decline(*decline)
         return bool(self._fired)
 
+    def rewrite(self, node: Node) -> list[Node] | None:
+        """Give one node its turn. Returns the new nodes, or None if no rule fires."""
+        self._limit = len(self._fired) + 1
+        refresh_node(node)
+        with np.errstate(all="ignore"):
+            change = self._find_change(node)
+        return None if change is None else change.apply()[0]
+
     def _sweep(self, graph: Graph) -> None:
         nodes = graph.nodes()
         queue = deque(reversed(nodes) if self._backward else nodes)

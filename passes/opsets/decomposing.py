@@ -1,0 +1,101 @@
+"""Writing a node out in other operators of its own opset, where the next lower has no form of it."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+
+import onnx
+
+from graphmill.formats.onnx import from_proto
+from graphmill.ir import Function, Node, Value
+from graphmill.ir.attributes import AttrKind
+from graphmill.ir.inlining import Inliner
+from graphmill.ir.schemas import Schema, find_schema
+from graphmill.passes import MatcherPass, PassBase
+from graphmill.passes.framework.driver import Driver
+from graphmill.passes.framework.registry import passes_in
+
+_PLAIN_KINDS = (AttrKind.INT, AttrKind.FLOAT, AttrKind.STRING)
+_UNLIMITED_GROWTH = 1e18
+
+
+class Decomposer:
+    """Tries the decomposition rules, switched on or not, and then ONNX's own definition."""
+
+    def __init__(self, owner: PassBase) -> None:
+        self._recorder = owner.context.recorder
+        context = replace(owner.context, max_growth=_UNLIMITED_GROWTH)
+        kinds = passes_in("graphmill.passes.decompositions")
+        self._rules = [kind() for kind in kinds if issubclass(kind, MatcherPass)]
+        for rule in self._rules:
+            rule.context = context
+            rule.set_pass_config(owner.get_pass_config())
+        self._driver = Driver(self._rules, context, backward=False)
+
+    def is_kept(self, node: Node) -> bool:
+        """Whether the callback of one of its rules protects the node."""
+        rules = [rule for rule in self._rules if node.op in (rule.pattern.roots() or ())]
+        return any(rule.transformation_callback(node) for rule in rules)
+
+    def decompose(self, node: Node) -> list[Node] | None:
+        """The new nodes, or None if nothing can write the node out."""
+        if (nodes := self._driver.rewrite(node)) is not None:
+            return nodes
+        if node.schema is None or (function := _definition(node, node.schema)) is None:
+            return None
+        name = "decompose-by-definition"
+        self._recorder.fire(name)
+        inliner = Inliner(
+            node,
+            by=name,
+            rename=lambda inner: node.graph.fresh_name(f"{node.name or node.op}/{inner}"),
+            attributes={**node.schema.defaults, **node.attrs.entries},
+        )
+        return inliner.finish(inliner.copy(function.body, node.inputs))
+
+
+def _definition(node: Node, schema: Schema) -> Function | None:
+    """The operator's function body, if all in it means the same at the node's opset."""
+    try:
+        text = _serialized_definition(node, schema.onnx)
+    except (ValueError, RuntimeError):  # ONNX cannot build it for these types.
+        return None
+    if not text:
+        return None
+    proto = onnx.FunctionProto.FromString(text)
+    empty = onnx.helper.make_graph([], "definition", [], [])
+    [function] = from_proto(onnx.helper.make_model(empty, functions=[proto])).header.functions.values()
+    for inner in function.body.walk():
+        there = find_schema(inner.op, node.opset)
+        if there is None or inner.schema is None or there.input_index != inner.schema.input_index:
+            return None
+    return function
+
+
+def _serialized_definition(node: Node, spec: onnx.defs.OpSchema) -> bytes | None:
+    def nearest(versions: list[int]) -> int:
+        return min(versions, key=lambda version: (version > node.opset, abs(version - node.opset)))
+
+    if spec.has_function:  # type: ignore[attr-defined]
+        return spec.get_function_with_opset_version(nearest(spec.function_opset_versions))  # type: ignore[attr-defined, no-any-return]
+    entries = node.attrs.entries
+    if not spec.has_context_dependent_function or not all(v.dtype for v in node.operands):  # type: ignore[attr-defined]
+        return None
+    if any(attr.ref or attr.kind.item not in _PLAIN_KINDS for attr in entries.values()):
+        return None
+    inputs = [value.name if value else "" for value in node.inputs]
+    outputs = [value.name for value in node.outputs]
+    call = onnx.helper.make_node(node.op_type, inputs, outputs, **node.attrs)
+    return spec.get_context_dependent_function_with_opset_version(  # type: ignore[attr-defined, no-any-return]
+        nearest(spec.context_dependent_function_opset_versions),  # type: ignore[attr-defined]
+        call.SerializeToString(),
+        [_type_proto(value).SerializeToString() for value in node.inputs],
+    )
+
+
+def _type_proto(value: Value | None) -> onnx.TypeProto:
+    if value is None:
+        return onnx.TypeProto()
+    shape = value.shape
+    dims = None if shape is None else [dim if isinstance(dim, int) else None for dim in shape]
+    return onnx.helper.make_tensor_type_proto(value.dtype, dims)

@@ -1,0 +1,50 @@
+"""The opsets that a model can be converted to, and the IR version that goes with each."""
+
+from __future__ import annotations
+
+import onnx
+
+from graphmill.ir import Graph, Value
+from graphmill.ir.tensor import SparseTensor
+from graphmill.planning.options import HIGHEST_OPSET, LOWEST_OPSET
+
+TARGETS = range(LOWEST_OPSET, HIGHEST_OPSET + 1)
+
+_IR_VERSION_OF_TYPES = ((27, 14), (25, 13), (24, 12), (23, 11), (21, 10), (17, 9))
+"""Element types are numbered as they came: the first number of each batch, and its IR version."""
+
+
+def match_ir_version(model: Graph, *, lower: bool) -> None:
+    """Give the model the IR version of its opsets, or a higher one if its content needs that.
+
+    Before version 4 constants are listed as inputs. The IR holds them as constants either way, so
+    they leave the interface of a raised model, and never become inputs that a caller may replace.
+    """
+    header = model.header
+    imports = [onnx.helper.make_opsetid(*entry) for entry in header.opsets.items()]
+    version = onnx.helper.find_min_ir_version_for(imports, ignore_unknown=True)
+    if not header.ir_version:  # The exporter chooses.
+        return
+    if lower:
+        version = min(header.ir_version, max(version, _needed_by_content(model)))
+    header.ir_version = version if lower else max(version, header.ir_version)
+    for function in header.functions.values():
+        function.body.header.ir_version = header.ir_version
+
+
+def _needed_by_content(model: Graph) -> int:
+    header = model.header
+    needs = [4, 7 * ("training_info" in header.extra), 11 * ("configuration" in header.extra)]
+    for function in header.functions.values():
+        needs.append(10 if function.overload else 9 if any(function.attributes.values()) else 8)
+    needs += [_needed_by(value) for graph in model.graphs() for value in graph.values()]
+    return max(needs)
+
+
+def _needed_by(value: Value) -> int:
+    for first, version in _IR_VERSION_OF_TYPES:
+        if value.type.dtype >= first:
+            return version
+    if {"optional", "sparse"} & set(value.type.containers):
+        return 8
+    return 6 if isinstance(value.default, SparseTensor) else 4
