@@ -68,18 +68,27 @@ class Decompositions(GraphRewrite):
 class MOCTransformations(Composite):
     """The core of the default pipeline: rounds of folding, merging and rules, to a fixed point."""
 
+    opset: int | None = None
+    """Raise a model that is below this opset first, so that the rules may use it."""
+
     def steps(self) -> Sequence[Step]:
-        return [*_preparation(), Step.of(FixedPoint, passes=_one_round())]
+        raising = [Step.of("raise-opset", opset=self.opset)] if self.opset else []
+        return [*_preparation(), *raising, Step.of(FixedPoint, passes=_one_round())]
 
 
 @register
+@dataclass(kw_only=True)
 class CommonOptimizations(Composite):
     """The default pipeline: every optimization that keeps the results, to a fixed point."""
 
+    opset: int | None = None
+    """Convert to this opset: up before the rules run, down after them."""
+
     def steps(self) -> Sequence[Step]:
-        endgame = [Step.of(LateRules), Step.of(Decompositions)]
+        lowering = [Step.of("lower-opset", opset=self.opset)] if self.opset else []
+        endgame = [Step.of(LateRules), Step.of(Decompositions), *lowering]
         return [
-            Step.of(MOCTransformations),
+            Step.of(MOCTransformations, opset=self.opset),
             Step.of(FixedPoint, when=endgame, passes=_one_round()),
             Step.of("resolve-name-collisions"),
             Step.of("enumerate-nodes"),

@@ -36,13 +36,34 @@ def _make_recipe(options: Options) -> Recipe:
     if both := [name for name in options.disable if config.is_enabled(name)]:
         raise UsageError(f'"{both[0]}" is both enabled and disabled')
     config.disable(*options.disable)
-    asked = parse_steps("common-optimizations" if options.passes is None else options.passes)
+    if options.passes is None:
+        asked = [Step.of("common-optimizations", opset=options.opset)]
+    else:
+        asked = parse_steps(options.passes)
     # What is enabled but has no place in these passes runs after them.
     covered = {type(part) for step in asked for part in step.passes()}
     asked += [Step.of(name) for name in options.enable if find_pass(name) not in covered]
+    steps = [part for step in asked for part in expand(step, config)]
     return Recipe(
         {
             "validate": (Step.of("validate"),),
-            "optimize": tuple(part for step in asked for part in expand(step, config)),
+            "optimize": _reaching(options.opset, steps),
         }
     )
+
+
+def _reaching(opset: int | None, steps: list[Step]) -> tuple[Step, ...]:
+    """The steps, between whichever of raising and lowering to this opset they do not do."""
+    if opset is None:
+        return tuple(steps)
+    done = {
+        part.type_info.name
+        for step in steps
+        for part in step.passes()
+        if getattr(part, "opset", None) == opset and part.type_info.name not in step.disabled
+    }
+    first, last = (
+        [] if name in done else [Step.of(name, opset=opset)]
+        for name in ("raise-opset", "lower-opset")
+    )
+    return (*first, *steps, *last)

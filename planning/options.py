@@ -6,13 +6,12 @@ from pathlib import Path
 from pydantic import BaseModel, ConfigDict, Field, ValidationError, field_validator
 
 from graphmill.planning.errors import UsageError
+from graphmill.runtime.opsets import HIGHEST_OPSET, LOWEST_OPSET
 
 SCHEDULING_OPTIONS = ("only", "exclude", "jobs", "timeout", "direct", "force", "cache_dir")
 """These change no model's result. A change to any other option makes every output stale."""
 COMPARING_OPTIONS = ("rtol", "atol", "seed", "provider")
 """These say how two models are compared."""
-LOWEST_OPSET, HIGHEST_OPSET = 7, 28
-"""What onnxruntime runs, and between which every change of an operator has been looked at."""
 
 
 class Options(BaseModel):

@@ -64,7 +64,9 @@ def _definition(node: Node, schema: Schema) -> Function | None:
         return None
     proto = onnx.FunctionProto.FromString(text)
     empty = onnx.helper.make_graph([], "definition", [], [])
-    [function] = from_proto(onnx.helper.make_model(empty, functions=[proto])).header.functions.values()
+    [function] = from_proto(
+        onnx.helper.make_model(empty, functions=[proto])
+    ).header.functions.values()
     for inner in function.body.walk():
         there = find_schema(inner.op, node.opset)
         if there is None or inner.schema is None or there.input_index != inner.schema.input_index:

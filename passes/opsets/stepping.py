@@ -10,6 +10,7 @@ from graphmill.ir.builder import NotExpressible
 from graphmill.ir.schemas import Schema, find_schema
 from graphmill.ir.signatures import signature_faults
 from graphmill.passes import Decline
+from graphmill.passes.opsets import converters  # noqa: F401 - it fills the table
 from graphmill.passes.opsets.conversion import CONVERTERS, Conversion
 from graphmill.passes.opsets.versions import TARGETS
 

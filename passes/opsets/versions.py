@@ -6,7 +6,7 @@ import onnx
 
 from graphmill.ir import Graph, Value
 from graphmill.ir.tensor import SparseTensor
-from graphmill.planning.options import HIGHEST_OPSET, LOWEST_OPSET
+from graphmill.runtime.opsets import HIGHEST_OPSET, LOWEST_OPSET
 
 TARGETS = range(LOWEST_OPSET, HIGHEST_OPSET + 1)
 

@@ -1,1 +1,8 @@
-"""The steps at which an operator changes more than its types. The registry imports them all."""
+"""The steps at which an operator changes more than its types."""
+
+from graphmill.passes.opsets.converters import (  # noqa: F401 - each registers its converters
+    defaults,
+    parameters,
+    resize,
+    softmax,
+)
