@@ -2,6 +2,7 @@
 
 from contextlib import ExitStack
 from pathlib import Path
+from typing import TYPE_CHECKING, Any
 
 from graphmill.flows.configured import configured_api_url, without_credentials
 from graphmill.flows.crew import WORKER_MODULES, Crew, check_before_work, current_crew
@@ -13,6 +14,9 @@ from graphmill.planning.errors import UsageError
 from graphmill.planning.options import Options
 from graphmill.planning.plan import make_plan
 from graphmill.planning.results import ModelResult, ZooResult
+
+if TYPE_CHECKING:
+    from prefect.client.schemas.objects import State
 
 
 class _Relay:
@@ -42,27 +46,34 @@ def conduct(source: Path, destination: Path, options: Options, history: Path | N
 
 
 def _run_flow(history: Path | None, **parameters: object) -> ZooResult:
+    from httpx import HTTPError, InvalidURL
     from prefect.context import SyncClientContext
 
     from graphmill.flows.history import close_abandoned_runs, lease
     from graphmill.flows.internals import run_created_flow, send_logs
     from graphmill.flows.zoo import zoo_flow
 
-    with ExitStack() as stack:
-        try:
-            client = stack.enter_context(SyncClientContext.get_or_create()).client
-            client.hello()
-        except Exception as error:
+    try:
+        with ExitStack() as stack:
+            try:
+                client = stack.enter_context(SyncClientContext.get_or_create()).client
+            except RuntimeError as error:  # From its check of the server's version.
+                raise _unreachable(error.__cause__ or error) from None
+            shown = zoo_flow.serialize_parameters(parameters)
+            run = client.create_flow_run(zoo_flow, parameters=shown)
             if history is not None:
-                raise
-            raise _unreachable(error) from None
-        run = client.create_flow_run(zoo_flow, parameters=zoo_flow.serialize_parameters(parameters))
+                stack.enter_context(lease(client, history, run.id))
+                close_abandoned_runs(history)
+            state = run_created_flow(zoo_flow, run, **parameters)
+            send_logs()
+        return _result_of(state)
+    except (HTTPError, InvalidURL) as error:
         if history is not None:
-            stack.enter_context(lease(client, history, run.id))
-            close_abandoned_runs(history)
-        state = run_created_flow(zoo_flow, run, **parameters)
-        send_logs()
+            raise
+        raise _unreachable(error) from None
 
+
+def _result_of(state: "State[Any]") -> ZooResult:
     outcome = state.result(raise_on_failure=False) if state.data is not None else None
     if isinstance(outcome, ZooResult):
         return outcome
@@ -73,11 +84,11 @@ def _run_flow(history: Path | None, **parameters: object) -> ZooResult:
     raise UsageError(f"the Prefect server ended the run as {state.name}: {state.message}")
 
 
-def _unreachable(error: Exception) -> UsageError:
+def _unreachable(error: BaseException) -> UsageError:
     url = without_credentials(configured_api_url() or "")
     # The text of an HTTP error repeats the address, with any password in it.
-    response = getattr(error.__cause__ or error, "response", None)
-    cause = one_line(str(error.__cause__ or error)) or type(error).__name__
+    response = getattr(error, "response", None)
+    cause = one_line(str(error)) or type(error).__name__
     if response is not None:
         cause = f"HTTP {response.status_code} {response.reason_phrase}"
     return UsageError(

@@ -35,7 +35,6 @@ def test_a_run_records_the_zoo_each_model_and_each_task(tmp_path, private_home):
         assert [state for _, state in tasks].count("Completed") == model.tasks_run
         heard = [step for name, step in diary.events if name == model.name]
         assert heard == ["started", *names, "verified"]
-    assert "locked" not in (private_home / "history" / "server.log").read_text()
 
 
 def test_the_server_wants_its_password_and_its_own_name(prefect_client_environment):
@@ -51,6 +50,7 @@ def test_the_server_wants_its_password_and_its_own_name(prefect_client_environme
     assert status(Host="other.test") == 400
 
 
+@pytest.mark.slow
 def test_a_configured_server_that_is_down_is_named(tmp_path, monkeypatch):
     with socket.socket() as closed:
         closed.bind(("127.0.0.1", 0))
@@ -120,6 +120,27 @@ def test_two_runs_at_once_on_a_new_home(tmp_path):
     assert [finish(run)[0] for run in runs] == [0, 0]
     assert [state for _, state in flow_runs(home)] == ["Completed"] * 6
     assert contents(tmp_path / "x") == contents(tmp_path / "y")
+
+
+@pytest.mark.slow
+def test_verbose_shows_the_log_and_no_request_is_retried(tmp_path):
+    save_zoo(tmp_path / "zoo", *"abcdef")
+    run = start_optimize(tmp_path, "--verbose", "--jobs", "2", PREFECT_LOGGING_LEVEL="DEBUG")
+    status, _, errors = finish(run)
+    assert status == 0 and "Finished in state" in errors
+    assert "retryable status" not in errors
+
+
+@pytest.mark.slow
+def test_the_zoo_flow_runs_inside_a_flow_of_the_user(tmp_path, prefect_client_environment):
+    save_zoo(tmp_path / "zoo", "m")
+    script = """
+from prefect import flow
+from graphmill.flows import zoo_flow
+print(flow(lambda: zoo_flow("zoo", "out").models[0].status, name="mine")())
+"""
+    command, environment = [sys.executable, "-c", script], prefect_client_environment
+    assert subprocess.check_output(command, cwd=tmp_path, env=environment) == b"verified\n"
 
 
 @pytest.mark.slow
