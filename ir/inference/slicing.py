@@ -49,7 +49,7 @@ def slice_(node: Node, x: Type, *_: Type) -> Type:
         if start is None or end is None or step is None:
             shape[axis], window[axis] = OPEN, None
         elif isinstance(size, int) and isinstance(start, int) and isinstance(end, int):
-            window[axis] = part = _static_slice(size, start, end, step)
+            window[axis] = part = static_slice(size, start, end, step)
             shape[axis] = len(range(size)[part])
         else:
             shape[axis], window[axis] = _sliced_size(size, start, end, step, x.shape), None
@@ -58,7 +58,7 @@ def slice_(node: Node, x: Type, *_: Type) -> Type:
     return holding(x.dtype, tuple(shape), grid(x)[tuple(window)].flat)
 
 
-def _static_slice(size: int, start: int, end: int, step: int) -> slice:
+def static_slice(size: int, start: int, end: int, step: int) -> slice:
     """Unlike Python, the runtime clamps an early start, and reads the largest end as none."""
     return slice(max(start, -size), None if end in (_INT32_MAX, _INT64_MAX) else end, step)
 
@@ -66,7 +66,7 @@ def _static_slice(size: int, start: int, end: int, step: int) -> slice:
 def _sliced_size(size: Dim, start: Dim, end: Dim, step: int, given: Shape) -> Dim:
     if step < 0 and end in (_INT32_MAX, _INT64_MAX):
         end = -_INT64_MAX
-    first, last = _position(start, size, given), _position(end, size, given)
+    first, last = position(start, size, given), position(end, size, given)
     if first is None or last is None:
         return dims.call("slice", size, start, end, step)
     if step > 0:
@@ -78,7 +78,7 @@ def _sliced_size(size: Dim, start: Dim, end: Dim, step: int, given: Shape) -> Di
     return dims.bounded(dims.ceildiv(dims.maximum(length, 0, given), abs(step)))
 
 
-def _position(bound: Dim, size: Dim, given: Shape) -> Dim | None:
+def position(bound: Dim, size: Dim, given: Shape) -> Dim | None:
     """A bound counted from the front, if it is known from which end it counts."""
     if isinstance(bound, int) and isinstance(size, dims.Expr) and _is_beyond(bound, given):
         return size if bound > 0 else -1

@@ -46,6 +46,9 @@ class Change:
         removed = sum(node.op != "Constant" for node in self._dead)
         if shared and len(self._nodes) + len(copies) > removed:
             raise Decline("a shared value would add nodes")
+        least = self._match.least_saving
+        if least is not None and removed - len(self._nodes) - len(copies) < least:
+            raise Decline("too few nodes would go")
         if not self._match.context.can_grow(self._match.graph, self._growth):
             raise Decline("the model would grow")
 

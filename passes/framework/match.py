@@ -34,6 +34,7 @@ class Match(Builder):
         self.captures = binding.captures
         self.context = context
         self.replacements: dict[Value, Value] = {}
+        self.least_saving: int | None = None
         for item in self.captures.values():
             if isinstance(item, Const) and not item.name:  # An attribute that was captured.
                 self.constants[item] = None
@@ -49,6 +50,10 @@ class Match(Builder):
     def replace(self, old: Value, new: Value) -> None:
         """Replace another node's output too, as when siblings merge. It must not feed `new`."""
         self.replacements[old] = new
+
+    def must_save(self, nodes: int) -> None:
+        """Have the driver decline unless the graph loses this many nodes, counting all that die."""
+        self.least_saving = nodes
 
     def map_rows(self, source: Const, function: Callable[[Floats, slice], Floats]) -> Const:
         """Stage a constant of the source's type and shape, without holding either whole.
