@@ -75,6 +75,14 @@ def symbol(name: str) -> Expr:
     return Expr((((name,), 1),))
 
 
+def name_of(dim: Dim) -> str | None:
+    """The inverse of `symbol`, for a dimension that is just one."""
+    match _terms(dim):
+        case [((name,), 1)]:
+            return name
+    return None
+
+
 @lru_cache(maxsize=4096)
 def parse_dim(text: str) -> Dim:
     """The inverse of `str`."""
@@ -96,9 +104,9 @@ def static(dims: Iterable[Dim | None] | None) -> tuple[int, ...] | None:
     return sizes if len(sizes) == len(given) else None
 
 
-def call(function: str, *arguments: Dim) -> Expr:
+def call(function: str, *operands: Dim) -> Expr:
     """The symbol of a computation whose result is 0 or more, so equal ones give equal sizes."""
-    name = f"{function}({', '.join(map(str, arguments))})"
+    name = f"{function}({', '.join(map(str, operands))})"
     return symbol(name) if len(name) <= _MAX_NAME else _digest(name)
 
 
@@ -161,16 +169,16 @@ def _proves(dim: Dim, depth: int) -> bool:
         return True
     for symbols, factor in _terms(dim) if depth else ():
         for index, name in enumerate(symbols):
-            function, arguments = _parse_call(name)
+            function, operands = _parse_call(name)
             weight = _polynomial([(symbols[:index] + symbols[index + 1 :], factor)])
             rest = dim - weight * symbol(name)
             if function in ("min", "max", "broadcast"):
                 # The call is one of its arguments, and min and max are bounded by each.
                 holds = any if function == ("max" if factor > 0 else "min") else all
-                if holds(_proves(rest + weight * part, depth - 1) for part in arguments):
+                if holds(_proves(rest + weight * part, depth - 1) for part in operands):
                     return True
-            elif function == "floordiv" and isinstance(divisor := arguments[1], int):
-                bound = arguments[0] - (divisor - 1 if factor > 0 else 0)
+            elif function == "floordiv" and isinstance(divisor := operands[1], int):
+                bound = operands[0] - (divisor - 1 if factor > 0 else 0)
                 if _proves(divisor * rest + weight * bound + divisor - 1, depth - 1):
                     return True
     return False
@@ -207,14 +215,14 @@ def broadcast(a: Dim, b: Dim) -> Dim:
 @lru_cache(maxsize=4096)
 def _broadcast(a: Dim, b: Dim) -> Dim:
     parts = sorted(
-        {part for dim in (a, b) for part in _arguments(dim, "broadcast") or [dim]}, key=str
+        {part for dim in (a, b) for part in arguments(dim, "broadcast") or [dim]}, key=str
     )
     for part in parts:
         if is_nonzero(part - 1):
             return part
 
     def is_redundant(part: Dim) -> bool:  # min(512, n) is 1 only if n is, so it has to equal n.
-        limit, size = _arguments(part, "min") or (0, 0)
+        limit, size = arguments(part, "min") or (0, 0)
         return size in parts and is_nonnegative(limit - 2)
 
     parts = [part for part in parts if not is_redundant(part)]
@@ -245,7 +253,7 @@ def _floordiv_by_int(a: Expr, divisor: int) -> Dim:
         reduced = _polynomial((symbols, factor // common) for symbols, factor in rest.terms)
         return whole + floordiv(reduced, divisor // common)
     offset = _constant(rest)
-    match _arguments(rest - offset, "floordiv"):
+    match arguments(rest - offset, "floordiv"):
         case (inner, int(first)):
             return whole + floordiv(inner + offset * first, first * divisor)
     return whole + call("floordiv", rest, divisor)
@@ -297,12 +305,10 @@ def _digest(text: str) -> Expr:
     return symbol(f"_h{blake3(text.encode()).hexdigest(10)}")
 
 
-def _arguments(dim: Dim, function: str) -> tuple[Dim, ...]:
+def arguments(dim: Dim, function: str) -> tuple[Dim, ...]:
     """The arguments, if the dimension is just one call of this function."""
-    match _terms(dim):
-        case [((name,), 1)] if name.startswith(f"{function}("):
-            return _parse_call(name)[1]
-    return ()
+    name = name_of(dim)
+    return _parse_call(name)[1] if name and name.startswith(f"{function}(") else ()
 
 
 @lru_cache(maxsize=4096)

@@ -70,10 +70,15 @@ class MOCTransformations(Composite):
 
     opset: int | None = None
     """Raise a model that is below this opset first, so that the rules may use it."""
+    use_shapes: bool = True
+    """False treats the sizes of the inputs as unknown, so that the result can be resized."""
 
     def steps(self) -> Sequence[Step]:
         raising = [Step.of("raise-opset", opset=self.opset)] if self.opset else []
-        return [*_preparation(), *raising, Step.of(FixedPoint, passes=_one_round())]
+        steps = [*_preparation(), *raising, Step.of(FixedPoint, passes=_one_round())]
+        if self.use_shapes:
+            return steps
+        return [Step.of("use-input-sizes", on=False), *steps, Step.of("use-input-sizes")]
 
 
 @register
@@ -97,7 +102,12 @@ class CommonOptimizations(Composite):
 
 
 def _preparation() -> list[Step]:
-    return [Step.of("init-node-info"), Step.of("fix-rt-info"), Step.of("inline-functions")]
+    return [
+        Step.of("init-node-info"),
+        Step.of("fix-rt-info"),
+        Step.of("inline-functions"),
+        Step.of("mark-precision-sensitive-divides"),
+    ]
 
 
 def _one_round() -> list[Step]:

@@ -6,7 +6,9 @@ from collections.abc import Sequence
 from dataclasses import replace
 from typing import TYPE_CHECKING
 
+from graphmill.ir.inference.facts import EQUAL_SIZES, POSITIVE_SIZES
 from graphmill.ir.inference.fallback import infer_with_onnx
+from graphmill.ir.inference.forced import learn_facts, telling_nodes
 from graphmill.ir.inference.interface import declared_type, initial_type, type_inputs, without_shape
 from graphmill.ir.inference.merging import contradict, settle
 from graphmill.ir.inference.registry import RULES
@@ -17,13 +19,26 @@ from graphmill.ir.value import Const, Value
 if TYPE_CHECKING:
     from graphmill.ir.graph import Graph
 
+_LEARNING_ROUNDS = 4
+
 
 def infer_shapes(model: Graph) -> None:
     """Forget all types, and infer them anew from the declared inputs and the constants."""
     model.header.symbols = 0
+    for mark in EQUAL_SIZES, POSITIVE_SIZES:
+        model.header.marks.pop(mark, None)
     forget_types(model)
     type_inputs(model)
     refresh_shapes(model)
+    nodes = telling_nodes(model)
+    for _ in range(_LEARNING_ROUNDS):
+        if not learn_facts(model, nodes):
+            break
+        for graph in model.graphs():
+            for value in graph.values():
+                if not isinstance(value, Const):
+                    assign(value, value.type)
+        refresh_shapes(model)
 
 
 def refresh_shapes(model: Graph) -> None:

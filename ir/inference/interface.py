@@ -14,6 +14,8 @@ from graphmill.ir.value import Value
 if TYPE_CHECKING:
     from graphmill.ir.graph import Graph
 
+IGNORE_INPUT_SIZES = "ignore_input_sizes"
+"""The header's mark that makes the fixed sizes of the inputs count as dynamic."""
 _MAX_NAME = 32
 
 
@@ -24,7 +26,7 @@ def type_inputs(model: Graph) -> None:
     taken: set[str] = set()
 
     def size(dim: int | str | None, place: str) -> Dim:
-        if isinstance(dim, int) and dim >= 0:
+        if isinstance(dim, int) and dim >= 0 and IGNORE_INPUT_SIZES not in model.header.marks:
             return dim
         if not isinstance(dim, str):
             return _new_symbol(place, taken)

@@ -6,7 +6,7 @@ from graphmill.ir.dims import Dim, Shape, floordiv
 from graphmill.ir.dtypes import DType
 from graphmill.ir.inference.elementwise import like_first
 from graphmill.ir.inference.merging import OPEN
-from graphmill.ir.inference.registry import axis_in, infers
+from graphmill.ir.inference.registry import Impossible, axis_in, infers
 from graphmill.ir.node import Node
 from graphmill.ir.types import UNKNOWN, Type
 
@@ -61,6 +61,8 @@ def quantize_dynamically(node: Node, x: Type) -> list[Type]:
 def recurrent(node: Node, x: Type, w: Type, r: Type, *_: Type) -> list[Type]:
     hidden: Dim = node.attrs.int("hidden_size", 0) or (r.shape[-1] if r.shape else OPEN)
     directions = 2 if node.attrs.string("direction") == "bidirectional" else 1
+    if x.shape is not None and len(x.shape) != 3:
+        raise Impossible
     first, second, _features = x.shape or (OPEN,) * 3
     steps: Shape
     last: Shape

@@ -7,6 +7,7 @@ from dataclasses import replace
 
 from graphmill.ir.dims import Dim, Expr, symbol
 from graphmill.ir.header import Header
+from graphmill.ir.inference.facts import with_simplest_sizes
 from graphmill.ir.inference.registry import Impossible
 from graphmill.ir.types import UNKNOWN, Type
 
@@ -19,8 +20,9 @@ A tensor gets a fresh symbol in its place. A sequence keeps it, since its tensor
 
 def settle(new: Type, old: Type, header: Header) -> Type:
     """The type to store: the best of what a rule gives and what the value had."""
+    new = with_simplest_sizes(new, header)
     if old is not UNKNOWN:
-        new = _refine(new, old)
+        new = _refine(new, with_simplest_sizes(old, header))
     if new.shape is None or new.containers or OPEN not in new.shape:
         return new
     shape = tuple(header.fresh_dim() if dim == OPEN else dim for dim in new.shape)
@@ -55,10 +57,11 @@ def same_size(first: Dim, *others: Dim) -> Dim:
 
 
 def _simpler(first: Dim, second: Dim) -> Dim:
-    return first if first is second or _obscurity(first) <= _obscurity(second) else second
+    return first if first is second or obscurity(first) <= obscurity(second) else second
 
 
-def _obscurity(dim: Dim) -> int:
+def obscurity(dim: Dim) -> int:
+    """Lowest for a number, then for sizes of inputs, for calls, and for fresh symbols."""
     if isinstance(dim, int):
         return 0
     if dim == OPEN:

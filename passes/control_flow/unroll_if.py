@@ -8,6 +8,7 @@ from functools import cache
 from graphmill.ir import Graph, Node
 from graphmill.ir.editing import can_copy
 from graphmill.ir.inference import refresh_node
+from graphmill.ir.inference.lookahead import forced_condition
 from graphmill.ir.inlining import Inliner
 from graphmill.passes import ModelPass, register
 
@@ -17,6 +18,7 @@ from graphmill.passes import ModelPass, register
 class UnrollIf(ModelPass):
     """Replace an If with the branch that it takes, if that is constant or follows from shapes.
 
+    It also follows from shapes if the other branch gives a rank that a later node must reject.
     The branch's nodes and values keep their names, unless the model has them more than once.
     """
 
@@ -50,6 +52,8 @@ class UnrollIf(ModelPass):
 
     def _taken_branch(self, node: Node) -> Graph | None:
         condition = node.operands[0].ints()
+        if condition is None and (forced := forced_condition(node)) is not None:
+            condition = (forced,)
         if condition is None or len(condition) != 1:
             return None
         if "no_fold" in node.marks or self.transformation_callback(node):

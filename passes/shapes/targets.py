@@ -1,8 +1,10 @@
 """The targets of Reshape and Expand, as constants where sizes from the run are not needed."""
 
 from graphmill.ir import Const, Node, Value
-from graphmill.ir.dims import is_positive, static
+from graphmill.ir.dims import is_positive
+from graphmill.ir.inference import is_never_empty
 from graphmill.passes import Decline, Match, op, p, rule
+from graphmill.passes.shapes.expands import expansion
 
 
 def _is_computed(target: Value) -> bool:
@@ -23,23 +25,24 @@ def reshape_target(m: Match, x: Value, target: Value) -> Value | Decline:
     if entries.count(-1) > 1:
         return Decline("several sizes need the run")
     if -1 in entries and not all(
-        entry or _is_never_empty(m.root, axis) for axis, entry in enumerate(entries)
+        entry or _cannot_be_empty(m.root, axis) for axis, entry in enumerate(entries)
     ):
         return Decline("-1 would fail beside an empty dimension")
     return m.op.Reshape(x, entries)
 
 
-def _is_never_empty(reshape: Node, axis: int) -> bool:
+def _cannot_be_empty(reshape: Node, axis: int) -> bool:
     """Whether this size of the result is positive, or the Reshape's own -1 fails unless it is."""
     shape, written = reshape.output.shape or (), reshape.operands[1].elements or ()
-    return is_positive(shape[axis], shape) or (-1 in written and written[axis] != -1)
+    if is_positive(shape[axis], shape) or is_never_empty(shape[axis], reshape.graph.header):
+        return True
+    return -1 in written and written[axis] != -1 and not reshape.attrs.int("allowzero", 0)
 
 
 @rule(op.Expand(p.x, p.target.where(_is_computed)))
 def reshape_target_expand(m: Match, x: Value, target: Value) -> Value | Decline:
     """Expand(x, computed) -> Expand(x, constant), with 1 for a size that x has already"""
-    if x.shape is None or (shape := m.root.output.shape) is None:
+    if (shape := m.root.output.shape) is None:
         return Decline("rank is unknown")
-    sizes = (1,) * (len(shape) - len(x.shape)) + x.shape
-    entries = static(1 if new == old else new for new, old in zip(shape, sizes, strict=True))
+    entries = expansion(x.shape, shape)
     return Decline("a new size needs the run") if entries is None else m.op.Expand(x, entries)

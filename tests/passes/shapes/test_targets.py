@@ -54,3 +54,23 @@ def test_expand_to_a_new_dynamic_size_stays():
     frame("N,1", "N,N", [0], reshape_target_expand).keeps(
         "s = Shape<end=1>(x) y = Expand(x, s)", because="a new size needs the run"
     )
+
+
+def test_allowzero_lets_an_empty_batch_pass_beside_minus_1():
+    frame("N,L,6", "N,?", [0]).keeps(
+        "s = Shape<end=1>(x) c = Concat<axis=0>(s, any) y = Reshape<allowzero=1>(x, c)",
+        because="-1 would fail beside an empty dimension",
+    )
+
+
+def test_another_node_proves_that_a_size_is_positive():
+    graphs = Frame(
+        reshape_target,
+        "(float[N,L,2] x) => (float[N,?] y, float[L,2] first)",
+        f"{NUMBERS}, int64 zero = {{0}}, int64[2] t = {{0, -1}}",
+    )
+    graphs.rewrites(
+        "first = Gather(x, zero) n = Shape<end=1>(x) l = Shape<start=1,end=2>(x) d = Mul(l, two) "
+        "c = Concat<axis=0>(n, d) y = Reshape(x, c)",
+        "first = Gather(x, zero) y = Reshape(x, t)",
+    )

@@ -1,0 +1,62 @@
+"""What the model as a whole has proved of its sizes. `forced.py` finds it, the header keeps it."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping
+from dataclasses import replace
+
+from graphmill.ir import dims
+from graphmill.ir.dims import Dim, Expr
+from graphmill.ir.header import Header
+from graphmill.ir.types import Type
+
+EQUAL_SIZES = "equal_sizes"
+"""The mark that gives, for some symbols, the simpler size that each has to equal."""
+POSITIVE_SIZES = "positive_sizes"
+"""The mark that lists sizes at which 0 makes the model fail."""
+
+
+def is_never_empty(dim: Dim, header: Header) -> bool:
+    """Whether this size is positive on every run that succeeds."""
+    return is_positive_given(dim, header.marks.get(POSITIVE_SIZES, ()).__contains__)
+
+
+def is_positive_given(dim: Dim, is_listed: Callable[[str], bool]) -> bool:
+    if isinstance(dim, int):
+        return dim > 0
+    if is_listed(str(dim)) or dims.is_positive(dim):
+        return True
+    if parts := dims.arguments(dim, "broadcast") or dims.arguments(dim, "min"):
+        return all(is_positive_given(part, is_listed) for part in parts)
+    if dims.name_of(dim) or any(factor < 0 for _, factor in dim.terms):
+        return False
+    return any(
+        all(is_positive_given(dims.symbol(name), is_listed) for name in names)
+        for names, _ in dim.terms
+    )
+
+
+def simplest(dim: Dim, equal: Mapping[str, str]) -> Dim:
+    """The size with each symbol replaced by the one that it has to equal."""
+    if isinstance(dim, int) or not any(name in equal for names, _ in dim.terms for name in names):
+        return dim
+    total: Dim = 0
+    for names, factor in dim.terms:
+        term: Dim = factor
+        for name in names:
+            other = equal.get(name)
+            term *= dims.symbol(name) if other is None else simplest(dims.parse_dim(other), equal)
+        total += term
+    return total
+
+
+def with_simplest_sizes(type: Type, header: Header) -> Type:
+    if not (equal := header.marks.get(EQUAL_SIZES)):
+        return type
+    shape = type.shape and tuple([simplest(dim, equal) for dim in type.shape])
+    elements = type.elements and tuple(
+        [simplest(dim, equal) if isinstance(dim, Expr) else dim for dim in type.elements]
+    )
+    if shape == type.shape and elements == type.elements:
+        return type
+    return replace(type, shape=shape, elements=elements)

@@ -1,0 +1,159 @@
+"""Expands and fills, whose work the broadcasting of their users can do."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import TypeAlias
+
+from graphmill.ir import Const, Dim, Node, Shape, Tensor, Value
+from graphmill.ir.dims import static
+from graphmill.ir.inference.elementwise import broadcast_shapes
+from graphmill.ir.inference.registry import Impossible
+from graphmill.ir.schemas import BROADCASTING_OPS
+from graphmill.passes import Decline, Match, op, p, rule
+from graphmill.passes.folding.pieces import ELEMENTWISE_OPS
+
+# PRelu broadcasts one way only, and Clip not at all.
+_ELEMENTWISE = tuple(sorted((ELEMENTWISE_OPS | BROADCASTING_OPS) - {"PRelu", "Clip", "CastLike"}))
+_VIEWS = ("Reshape", "Flatten", "Squeeze", "Unsqueeze", "Transpose", "Slice")
+_MAX_VIEWS = 4
+
+_Shrink: TypeAlias = Callable[[Value], Value]
+"""Gives the small value that broadcasts to a given one, or else that one itself."""
+
+
+def _reads(test: Callable[[Value], object]) -> Callable[[Value], bool]:
+    return lambda value: value.producer is not None and any(map(test, value.producer.operands))
+
+
+def _expanded(value: Value) -> Value | None:
+    """The x of Expand(x), or of a Tile that repeats only axes of size 1."""
+    if (node := value.produced_by("Expand", "Tile")) is None:
+        return None
+    x = node.operands[0]
+    if node.op == "Expand":
+        return x
+    if x.shape is None or value.shape is None:
+        return None
+    return (
+        x if all(old in (1, new) for old, new in zip(x.shape, value.shape, strict=True)) else None
+    )
+
+
+def _fill(value: Value) -> Tensor | None:
+    """The one element that ConstantOfShape or Expand has filled a value with, also past views."""
+    for _ in range(_MAX_VIEWS + 1):
+        if (node := value.producer) is None:
+            break
+        if node.op == "ConstantOfShape":
+            given = "value" in node.attrs
+            return node.attrs.tensor("value") if given else Tensor.of([0], value.dtype)
+        if node.op not in ("Expand", "Split", "Tile", *_VIEWS):
+            break
+        value = node.operands[0]
+        if node.op == "Expand" and isinstance(value, Const) and value.size == 1:
+            return value.tensor
+    return None
+
+
+@rule(op[_ELEMENTWISE](...).where(_reads(_fill)))
+def uniform_values(m: Match) -> Value | Decline:
+    """f(fill, y) -> f(scalar, y) if y supplies the shape, and f(fill, c) -> one fill"""
+
+    def shrink(value: Value) -> Value:
+        return value if (fill := _fill(value)) is None else m.const(fill.reshaped(()))
+
+    return _compute_small(m, shrink)
+
+
+@rule(op[_VIEWS](p.x.where(lambda x: _fill(x) is not None), ...), proves_shape=True)
+def uniform_values_view(m: Match, x: Value) -> Value | Decline:
+    """A view, Transpose or Slice of a fill -> a fill, where its shape is at hand"""
+    shape, target = m.root.output.shape, m.root.input("shape")
+    fill = _fill(x)
+    if shape is None or fill is None:
+        return Decline("rank is unknown")
+    if (sizes := static(shape)) is not None:
+        return m.op.Expand(m.const(fill.reshaped(())), sizes)
+    if target is None or target.elements != shape:
+        return Decline("no value holds the shape")
+    return m.op.Expand(m.const(fill.reshaped(())), target)
+
+
+@rule(op[_ELEMENTWISE](...).where(_reads(_expanded)))
+def expand_elementwise(m: Match) -> Value | Decline:
+    """f(Expand(x), y) -> f(x, y) if y supplies the shape, and f(Expand(x), c) -> Expand(f(x, c))
+
+    A Tile of axes of size 1 counts as an Expand.
+    """
+    return _compute_small(m, lambda value: _expanded(value) or value)
+
+
+def _compute_small(m: Match, shrink: _Shrink) -> Value | Decline:
+    node, operands = m.root, m.root.operands
+    if (shape := node.output.shape) is None:
+        return Decline("rank is unknown")
+    small = [shrink(value) for value in operands]
+    chosen = list(operands)
+    for slot, value in enumerate(small):
+        trial = [*chosen[:slot], value, *chosen[slot + 1 :]]
+        if _broadcast(*(operand.shape for operand in trial)) == shape:
+            chosen = trial
+    if chosen != small:
+        outcome = _expand_afterwards(m, small)
+        if isinstance(outcome, Value) or chosen == operands:
+            return outcome
+    return m.node(node.op, *chosen, **node.attrs).output
+
+
+def _expand_afterwards(m: Match, small: list[Value]) -> Value | Decline:
+    """Only beside constants: after a large operand, the Expand would be one more copy."""
+    node = m.root
+    large = [value for value in node.operands if not isinstance(value, Const)]
+    if any(value in small for value in large) or not _spares_work(node, large[0]):
+        return Decline("no other operand supplies the shape")
+    source = large[0].produced_by("Expand", "ConstantOfShape")
+    if source is None or any(value.only_user is not node for value in large):
+        return Decline("the expanded value has to stay")
+    # The target gives the first operand, and so the result, all of its shape.
+    return m.op.Expand(m.node(node.op, *small, **node.attrs).output, source.operands[-1])
+
+
+def _spares_work(node: Node, expanded: Value) -> bool:
+    """An integer division may fail on a small value although its expansion is empty."""
+    divides = node.op in ("Div", "Mod") and not expanded.dtype.is_float
+    return expanded.shape == node.output.shape and not divides
+
+
+@rule(op.Expand(op["Expand", "ConstantOfShape"](...).named("inner"), p.target))
+def merge_expands(m: Match, inner: Node, target: Value) -> Value | Decline:
+    """Expand(Expand(x, s), t) -> Expand(x, t), or to a constant that is s and t broadcast"""
+    fill = _fill(inner.output) if inner.op == "ConstantOfShape" else None
+    x = inner.operands[0] if fill is None else m.const(fill.reshaped(()))
+    if (shape := m.root.output.shape) is None:
+        return Decline("rank is unknown")
+    if _broadcast(x.shape, _sizes(target)) == shape:
+        return m.op.Expand(x, target)
+    if (sizes := expansion(x.shape, shape)) is None:
+        return Decline("each target gives a dynamic size")
+    return m.op.Expand(x, sizes)
+
+
+def expansion(source: Shape | None, shape: Shape) -> tuple[int, ...] | None:
+    """A constant target that expands the source to the shape. A 1 in it keeps a size."""
+    if source is None:
+        return None
+    sizes = (1,) * (len(shape) - len(source)) + source
+    return static(1 if new == old else new for new, old in zip(shape, sizes, strict=True))
+
+
+def _sizes(target: Value) -> Shape | None:
+    known: list[Dim] = [size for size in target.elements or () if size is not None]
+    return tuple(known) if (len(known),) == target.shape else None
+
+
+def _broadcast(*shapes: Shape | None) -> Shape | None:
+    try:
+        return broadcast_shapes(*shapes)
+    except Impossible:
+        return None
