@@ -41,7 +41,8 @@ def test_a_dynamic_size_never_becomes_a_number():
     ("first", "result"), [("Gather<axis = 1>(x, zero)", "a,n"), ("Neg(x)", "b,n")]
 )
 def test_a_reshape_forces_a_size_only_beside_positive_ones(first, result):
-    model = inferred(f"""g (float[a, n] x, float[b] like) => (float y, float z) <int64 zero = {{0}}> {{
+    model = inferred(f"""g (float[a, n] x, float[b] like) => (float y, float z)
+        <int64 zero = {{0}}> {{
         z = {first}
         s = Shape(like)  n = Shape<start = 1>(x)  t = Concat<axis = 0>(s, n)
         y = Reshape<allowzero = 1>(x, t)

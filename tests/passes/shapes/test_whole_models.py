@@ -51,7 +51,8 @@ SQUEEZE_IF_SINGLE = """
 
 def test_a_branch_whose_rank_a_later_node_rejects_is_never_taken():
     model = inferred(f"""g (float[N,3,T] x) => (float[?,?,?,?] y)
-        <int64[1] one = {{1}}, int64[1] two = {{2}}, float[1,1,3] w = {{1,2,3}}, float[1,1,1] r = {{1}}>
+        <int64[1] one = {{1}}, int64[1] two = {{2}},
+         float[1,1,3] w = {{1,2,3}}, float[1,1,1] r = {{1}}>
         {{ {SQUEEZE_IF_SINGLE}  u = Unsqueeze(v, one)  y = RNN<hidden_size = 1>(u, w, r) }}""")
     assert run(UnrollIf, model)
     assert [node.op for node in model.nodes()] == ["Squeeze", "Unsqueeze", "RNN"]
