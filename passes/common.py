@@ -91,7 +91,12 @@ class CommonOptimizations(Composite):
 
     def steps(self) -> Sequence[Step]:
         lowering = [Step.of("lower-opset", opset=self.opset)] if self.opset else []
-        endgame = [Step.of(LateRules), Step.of(Decompositions), *lowering]
+        endgame = [
+            Step.of("unroll-tensor-iterator", may_add_nodes=False),
+            Step.of(LateRules),
+            Step.of(Decompositions),
+            *lowering,
+        ]
         return [
             Step.of(MOCTransformations, opset=self.opset),
             Step.of(FixedPoint, when=endgame, passes=_one_round()),

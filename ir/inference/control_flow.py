@@ -40,9 +40,8 @@ def loop(node: Node, limit: Type = UNKNOWN, condition: Type = UNKNOWN, *state: T
     count = limit.elements[0] if limit.elements else None
     starts = node.input(1) is None or condition.elements == (1,)
     runs = starts and (node.input(0) is None or (count is not None and is_positive(count)))
-    # The runtime obeys the body's condition even if the node has none.
-    goes_on = results[0].elements == (1,) or _passes_on(body, flag)
-    trips = count if starts and goes_on and count is not None and is_nonnegative(count) else OPEN
+    completes = starts and goes_on(body)
+    trips = count if completes and count is not None and is_nonnegative(count) else OPEN
     stacked = [
         _stack(_invariant(result, outer) if runs else _even_if_empty(result, port), trips, 0)
         for result, port in list(zip(results, body.output_ports, strict=True))[1 + len(state) :]
@@ -124,11 +123,12 @@ def _single(port: Port, dtype: DType) -> Type:
     return Type(dtype, None if dims is None else (1,) if dims else ())
 
 
-def _passes_on(body: Graph, flag: Port) -> bool:
+def goes_on(body: Graph) -> bool:
+    """Whether a Loop's body never ends it. The runtime obeys the body even without a condition."""
     value = body.outputs[0]
     while (copy := value.produced_by("Identity")) is not None:
         value = copy.operands[0]
-    return value is flag.value
+    return value.elements == (1,) or value is body.inputs[1]
 
 
 def _outer_variables(node: Node) -> set[str]:

@@ -12,6 +12,8 @@ from graphmill.ir.inference.slicing import position, static_slice
 from graphmill.passes import Decline, Match
 
 END = 2**63 - 1
+MAX_INDICES = 1 << 20
+"""No rule reads or makes a larger table of indices."""
 VIEWS = ("Reshape", "Flatten", "Squeeze", "Unsqueeze")
 
 

@@ -5,11 +5,15 @@ import numpy as np
 from graphmill.ir import Array, Const, Node, Value
 from graphmill.ir.dims import static
 from graphmill.passes import Decline, Match, op, p, rule
-from graphmill.passes.indexing.cuts import VIEWS, axis_of, element_of, siblings, without
+from graphmill.passes.indexing.cuts import (
+    MAX_INDICES,
+    VIEWS,
+    axis_of,
+    element_of,
+    siblings,
+    without,
+)
 from graphmill.passes.layout.views import view
-
-MAX_INDICES = 1 << 20
-"""No rule reads or makes a larger table of indices."""
 
 
 @rule(op.Concat(op.Gather(p.x, p.first), ...), proves_shape=True)
