@@ -42,6 +42,8 @@ def loop(node: Node, limit: Type = UNKNOWN, condition: Type = UNKNOWN, *state: T
     runs = starts and (node.input(0) is None or (count is not None and is_positive(count)))
     completes = starts and goes_on(body)
     trips = count if completes and count is not None and is_nonnegative(count) else OPEN
+    if condition.elements == (0,):
+        trips = 0
     stacked = [
         _stack(_invariant(result, outer) if runs else _even_if_empty(result, port), trips, 0)
         for result, port in list(zip(results, body.output_ports, strict=True))[1 + len(state) :]

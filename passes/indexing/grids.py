@@ -136,7 +136,7 @@ def scatter_to_concat(m: Match, x: Value, indices: Value, updates: Value) -> Val
 def merge_wheres(
     m: Match, outer: Const, a: Value, inner: Const, b: Value, x: Value
 ) -> Value | Decline:
-    """Where(c, a, Where(d, b, x)) -> Where(c or d, Where(c, a, b), x), if that is a or a constant"""
+    """Where(c, a, Where(d, b, x)) -> one Where, if a and b are equal or constant"""
     if max(outer.size, inner.size) > _MAX_WHERE_COLUMNS:
         return Decline("the conditions are large")
     if a is not b:

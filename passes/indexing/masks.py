@@ -43,3 +43,37 @@ def _leaves_in_place(node: Node, mask: Value) -> bool:
     if rank is None or shape is None or axes is None:
         return False
     return all(rank - axis > len(shape) or shape[axis - rank] == 1 for axis in axes)
+
+
+@rule(op.Mul(p.x, p.mask.where(_is_mask)))
+def eliminate_early_mask(m: Match, x: Value, mask: Value) -> Value | Decline:
+    """f(x * mask) * mask -> f(x) * mask, if f is linear and works on each position by itself"""
+    # What the first mask hid passes through f now, and in half precision it might overflow there.
+    wide = x.dtype in (DType.FLOAT, DType.DOUBLE)
+    unmasked = _unmasked(m, x, mask, _MAX_DEPTH) if wide else None
+    return Decline("no earlier mask is needless") if unmasked is None else unmasked * mask
+
+
+def _unmasked(m: Match, value: Value, mask: Value, depth: int) -> Value | None:
+    """What is not finite stays so in linear nodes, and the last mask makes the same NaN of it."""
+    node = value.produced_by("Add", "Sub", "Mul", "Neg", "Conv")
+    if node is None or node.graph is not m.graph or len(value.uses) > 1 or value.is_output:
+        return None
+    if node.op == "Mul" and mask in node.operands:
+        other = node.operands[node.operands[0] is mask]
+        return other if other.shape is not None and other.shape == value.shape else None
+    if not depth or (node.op == "Conv" and not _is_pointwise(node, mask)):
+        return None
+    for slot, operand in enumerate(node.operands[:1] if node.op == "Conv" else node.operands):
+        if (unmasked := _unmasked(m, operand, mask, depth - 1)) is not None:
+            inputs = [*node.inputs[:slot], unmasked, *node.inputs[slot + 1 :]]
+            return m.node(node.op, *inputs, **node.attrs).output
+    return None
+
+
+def _is_pointwise(conv: Node, mask: Value) -> bool:
+    kernel, shape = conv.operands[1].shape, mask.shape
+    if kernel is None or shape is None or any(conv.attrs.ints("pads", ())):
+        return False
+    channels = shape[1 - len(kernel)] if len(shape) >= len(kernel) - 1 else 1
+    return {channels, *kernel[2:], *conv.attrs.ints("strides", ())} == {1}
