@@ -8,6 +8,7 @@ import struct
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field, replace
 from functools import cached_property
+from itertools import chain
 from pathlib import Path
 
 import numpy as np
@@ -23,6 +24,7 @@ INLINE_BYTES = 1024
 CHUNK_BYTES = 8 << 20
 """How much of a large payload is touched at once."""
 
+_HEAD_BYTES = 256
 _LENGTH = struct.Struct("<Q")
 
 
@@ -66,6 +68,11 @@ class Payload:
         for chunk in self.chunks():
             hasher.update(chunk)
         return hasher.hexdigest()
+
+    @cached_property
+    def head(self) -> bytes:
+        """The first bytes, which tell nearly all weights apart without reading them."""
+        return bytes(self.view(0, _HEAD_BYTES))
 
     def view(self, start: int = 0, stop: int | None = None) -> memoryview:
         stop = self.size if stop is None else min(stop, self.size)
@@ -141,11 +148,10 @@ class Tensor:
         if self.size == 0 or self.dtype is DType.STRING or self.dtype.bits < 8:
             return None
         width = self.dtype.bits // 8
-        first = bytes(self.payload.view(0, width))
-        # A look at the start rules out nearly all weights before they are read.
-        head = self.payload.view(0, 16 * width)
-        for part in ([head], self.payload.chunks()):
-            if any(bytes(chunk) != first * (len(chunk) // width) for chunk in part):
+        payload = self.payload
+        first = payload.head[:width]
+        for chunk in chain([payload.head], payload.chunks() if payload.size > _HEAD_BYTES else ()):
+            if bytes(chunk) != first * (len(chunk) // width):
                 return None
         return np.frombuffer(first, self.dtype.numpy).reshape(())
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from functools import cached_property
 from typing import TYPE_CHECKING, Any, TypeAlias
 
 import numpy as np
@@ -152,6 +153,10 @@ class Const(Value):
 
     def fill(self) -> float | None:
         """The number that all elements are, if they are one. An empty tensor has none."""
+        return self._fill
+
+    @cached_property
+    def _fill(self) -> float | None:
         scalar = self.tensor.fill()
         return None if scalar is None or scalar.dtype.kind == "c" else scalar.item()
 

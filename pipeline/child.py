@@ -25,6 +25,8 @@ from typing import IO, Any
 
 _BOOT = f"import sys; sys.path[:] = sys.argv[1:]; from {__name__} import serve; serve()"
 _PR_SET_PDEATHSIG = 1
+_ALLOCATIONS_PER_COLLECTION = 50_000
+"""At Python's default of 700, the collector keeps walking a graph that is all alive."""
 
 
 @dataclass(frozen=True)
@@ -165,6 +167,7 @@ def serve() -> None:
     sys.stdout = sys.stderr
     signal.signal(signal.SIGINT, signal.default_int_handler)
     _die_with_parent()
+    gc.set_threshold(_ALLOCATIONS_PER_COLLECTION)
 
     requests: queue.SimpleQueue[bytes] = queue.SimpleQueue()
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
+from functools import lru_cache
 
 from graphmill.passes import PassConfig, PassSpecError, Step, find_pass
 from graphmill.passes.framework.composite import expand
@@ -23,6 +24,7 @@ class Recipe:
         return Chain([relation for step in steps for relation in step.relations()])
 
 
+@lru_cache(maxsize=64)
 def make_recipe(options: Options) -> Recipe:
     try:
         return _make_recipe(options)

@@ -9,7 +9,6 @@ from graphmill.ir import Const, DType, Graph
 from graphmill.ir.editing import remove_dead, substitute
 from graphmill.passes import ModelPass, register
 
-_SAMPLE_BYTES = 256
 _QUANTIZED_OPS = frozenset(
     {"DequantizeLinear", "ConvInteger", "MatMulInteger", "QLinearConv", "QLinearMatMul"}
 )
@@ -90,9 +89,9 @@ def _description(value: Const) -> Hashable:
 
 
 def _first_bytes(value: Const) -> Hashable:
-    return bytes(value.tensor.payload.view(0, _SAMPLE_BYTES))
+    return value.tensor.payload.head
 
 
 def _digest(value: Const) -> Hashable:
     payload = value.tensor.payload
-    return payload.digest if payload.size > _SAMPLE_BYTES else None
+    return payload.digest if payload.size > len(payload.head) else None

@@ -5,6 +5,7 @@ from __future__ import annotations
 import re
 from dataclasses import dataclass
 from enum import Flag, auto
+from functools import cached_property
 from typing import Any, ClassVar, Self
 
 from graphmill.ir import Graph, Node
@@ -58,7 +59,6 @@ class PassBase:
     """The names of this pass's inverses. Enabling it switches them off."""
 
     name: str
-    context: PassContext
     _config: PassConfig
 
     def __init_subclass__(cls, name: str | None = None, version: int = 0) -> None:
@@ -72,12 +72,16 @@ class PassBase:
         # A dataclass's `__init__` calls no other, so the shared state is set here.
         self = super().__new__(cls)
         self.name = cls.type_info.name
-        self.context = PassContext()
         self._config = PassConfig()
         return self
 
     def __init__(self) -> None:
         """No options."""
+
+    @cached_property
+    def context(self) -> PassContext:
+        """The Manager sets this before it runs the pass."""
+        return PassContext()
 
     @classmethod
     def get_type_info(cls) -> TypeInfo:

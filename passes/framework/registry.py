@@ -28,6 +28,7 @@ def register(cls: _PassClass) -> _PassClass:
         if (holder.__module__, holder.__qualname__) != (cls.__module__, cls.__qualname__):
             raise PassSpecError(f'{cls.__module__} registers "{name}", as {holder.__module__} does')
         _by_name[name] = cls
+    _passes_below.cache_clear()
     return cls
 
 
@@ -56,13 +57,13 @@ def all_passes() -> list[type[PassBase]]:
 
 def passes_in(*packages: str) -> list[type[PassBase]]:
     """The passes that are defined in these modules or below them."""
-    passes = all_passes()
-    return [
-        cls
-        for package in packages
-        for cls in passes
-        if f"{cls.__module__}.".startswith(f"{package}.")
-    ]
+    plugin_packages()
+    return [cls for package in packages for cls in _passes_below(package)]
+
+
+@cache
+def _passes_below(package: str) -> list[type[PassBase]]:
+    return [cls for cls in all_passes() if f"{cls.__module__}.".startswith(f"{package}.")]
 
 
 @cache

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property
 from itertools import permutations
 from types import EllipsisType
 from typing import NamedTuple, TypeAlias
@@ -179,9 +180,22 @@ class Op(Pattern):
             elif not parameter_equals(node, name, wanted):
                 return
         for leaves, nodes in self._arrangements(node):
+            if not self._fits(leaves):
+                continue
             parts = [(part, *leaf) for part, leaf in zip(self.operands, leaves, strict=True)]
             start = Binding(state.captures, state.nodes + nodes, state.fault)
             yield from _match_all(parts + settings, 0, start)
+
+    def _fits(self, leaves: Sequence[_Leaf]) -> bool:
+        """Looking at all operands' kinds is far cheaper than starting to match the first."""
+        for slot, operand in self._choosy:  # noqa: SIM110 (a generator costs more than the test)
+            if not operand.admits(kind_of(leaves[slot][0])):
+                return False
+        return True
+
+    @cached_property
+    def _choosy(self) -> list[tuple[int, Pattern]]:
+        return [(slot, part) for slot, part in enumerate(self.operands) if not part.admits("")]
 
     def _arrangements(self, node: Node) -> Iterator[tuple[Sequence[_Leaf], tuple[Node, ...]]]:
         """The ways to hand the node's inputs to the operands, each with the nodes that it spans."""
