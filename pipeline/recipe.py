@@ -8,6 +8,7 @@ from functools import lru_cache
 from graphmill.passes import PassConfig, PassSpecError, Step, find_pass
 from graphmill.passes.framework.composite import expand
 from graphmill.passes.framework.steps import parse_steps
+from graphmill.passes.opsets.versions import TARGETS
 from graphmill.planning.errors import UsageError
 from graphmill.planning.options import Options
 from graphmill.runtime.relation import Chain, Relation
@@ -58,6 +59,8 @@ def _reaching(opset: int | None, steps: list[Step]) -> tuple[Step, ...]:
     """The steps, between whichever of raising and lowering to this opset they do not do."""
     if opset is None:
         return tuple(steps)
+    if opset not in TARGETS:
+        raise UsageError(f"the opset is {opset}, but it should be {TARGETS[0]} to {TARGETS[-1]}")
     done = {
         part.type_info.name
         for step in steps

@@ -6,7 +6,6 @@ from pathlib import Path
 from pydantic import BaseModel, ConfigDict, Field, ValidationError, field_validator
 
 from graphmill.planning.errors import UsageError
-from graphmill.runtime.opsets import HIGHEST_OPSET, LOWEST_OPSET
 
 SCHEDULING_OPTIONS = ("only", "exclude", "jobs", "timeout", "direct", "force", "cache_dir")
 """These change no model's result. A change to any other option makes every output stale."""
@@ -25,7 +24,7 @@ class Options(BaseModel):
     """Passes and rules to switch on: `A,B`."""
     disable: tuple[str, ...] = ()
     """Passes and rules to switch off: `A,B`."""
-    opset: int | None = Field(default=None, ge=LOWEST_OPSET, le=HIGHEST_OPSET)
+    opset: int | None = None
     """Convert to this opset, up or down. The default keeps each model's own."""
 
     verify: bool = True

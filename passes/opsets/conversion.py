@@ -6,6 +6,8 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, TypeAlias
 
+import numpy as np
+
 from graphmill.ir import Const, Dim, Node, Value, editing
 from graphmill.ir.builder import Builder, Operand, Parameter
 from graphmill.ir.schemas import PARAMETERS, find_schema
@@ -58,6 +60,13 @@ class Conversion(Builder):
             return self.const([dim])
         end = axis + 1 or 2**31 - 1
         return self.op.Slice(self.op.Shape(self.x), starts=[axis], ends=[end])
+
+    def spread(self, given: Value, places: list[int], rest: Value, length: int) -> Value:
+        """The vector `rest` of this length, with the given entries at these places."""
+        picks = [length + places.index(at) if at in places else at for at in range(length)]
+        if isinstance(given, Const) and isinstance(rest, Const):
+            return self.const(np.concatenate([rest.array(), given.array()])[picks])
+        return self.op.Gather(self.op.Concat(rest, given, axis=0), picks)
 
     def known(self, name: str) -> tuple[int, ...] | None:
         """A setting's integers: none if it is absent, None if only a run can tell."""

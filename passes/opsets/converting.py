@@ -5,8 +5,7 @@ from __future__ import annotations
 from collections import defaultdict
 from functools import cached_property
 
-from graphmill.ir import Const, Graph, Node, editing
-from graphmill.ir.attributes import Attr
+from graphmill.ir import Graph, Node
 from graphmill.ir.inference import refresh_shapes
 from graphmill.passes import Decline, PassBase, PassRefused
 from graphmill.passes.opsets.decomposing import Decomposer
@@ -41,8 +40,6 @@ class ModelConverter:
         excused = {node.op for node in _without_kernel(graphs)} | {"Constant"}
         for graph in graphs:
             self._convert_graph(graph)
-        for body in bodies:
-            _hold_constants_in_nodes(body)
         unserved = [node for node in _without_kernel(graphs) if node.op not in excused]
         for node in unserved:
             self._stuck.setdefault(node, "onnxruntime has no kernel for it there")
@@ -133,13 +130,3 @@ def _set_opset(graph: Graph, version: int) -> None:
 def _without_kernel(graphs: list[Graph]) -> list[Node]:
     nodes = (node for graph in graphs for node in graph.walk())
     return [node for node in nodes if node.op == node.op_type and not has_kernel(node)]
-
-
-def _hold_constants_in_nodes(body: Graph) -> None:
-    """A function has no initializers."""
-    first = next(iter(body.nodes()), None)
-    for value in [value for value in body.initializers if isinstance(value, Const)]:
-        node = Node(body, "Constant", (), {"value": Attr.of(value.tensor)}, [value.name])
-        body.insert(node, first)
-        editing.substitute([(value, node.output)], by="convert-defaults")
-        del body.initializers[value]

@@ -6,9 +6,10 @@ import onnx
 
 from graphmill.ir import Graph, Value
 from graphmill.ir.tensor import SparseTensor
-from graphmill.runtime.opsets import HIGHEST_OPSET, LOWEST_OPSET
 
-TARGETS = range(LOWEST_OPSET, HIGHEST_OPSET + 1)
+TARGETS = range(7, 29)
+"""What onnxruntime runs. Before adding an opset, read what it changes: a step that only adds to an
+operator's schema is taken to keep its meaning, unless it has a converter."""
 
 _IR_VERSION_OF_TYPES = ((27, 14), (25, 13), (24, 12), (23, 11), (21, 10), (17, 9))
 """Element types are numbered as they came: the first number of each batch, and its IR version."""

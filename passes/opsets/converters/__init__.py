@@ -2,7 +2,11 @@
 
 from graphmill.passes.opsets.converters import (  # noqa: F401 - each registers its converters
     defaults,
+    negatives,
     parameters,
+    quantize,
     resize,
+    shapes,
     softmax,
+    types,
 )

@@ -94,14 +94,14 @@ def cover_all_axes(c: Conversion) -> Outcome:
     if axes := [axis % c.rank for axis in c.ints("axes")]:
         rank = c.rank
         if _is_given(c, "sizes"):
-            full["sizes"] = spread(c, c.settings["sizes"], axes, c.op.Shape(c.x), rank)
+            full["sizes"] = c.spread(c.settings["sizes"], axes, c.op.Shape(c.x), rank)
         else:
             ones = c.const([1] * rank, like=DType.FLOAT)
-            full["scales"] = spread(c, c.settings["scales"], axes, ones, rank)
+            full["scales"] = c.spread(c.settings["scales"], axes, ones, rank)
         if _is_given(c, "roi"):
             whole = c.const([0] * rank + [1] * rank, like=c.settings["roi"].dtype)
             places = axes + [axis + rank for axis in axes]
-            full["roi"] = spread(c, c.settings["roi"], places, whole, 2 * rank)
+            full["roi"] = c.spread(c.settings["roi"], places, whole, 2 * rank)
     elif "keep_aspect_ratio_policy" not in c.attrs:
         return None
     return c.again(op="Resize", axes=None, keep_aspect_ratio_policy=None, **full)
@@ -112,14 +112,6 @@ def refuse_symmetric(c: Conversion) -> Outcome:
     if c.attrs.string(_COORDINATES) == "half_pixel_symmetric":
         raise Decline("half_pixel_symmetric needs opset 19")
     return None
-
-
-def spread(c: Conversion, given: Value, places: list[int], rest: Value, length: int) -> Value:
-    """The vector `rest` of this length, with the given entries at these places."""
-    picks = [length + places.index(place) if place in places else place for place in range(length)]
-    if isinstance(given, Const) and isinstance(rest, Const):
-        return c.const(np.concatenate([rest.array(), given.array()])[picks])
-    return c.op.Gather(c.op.Concat(rest, given, axis=0), picks)
 
 
 def _is_given(c: Conversion, name: str) -> bool:

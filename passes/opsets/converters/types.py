@@ -1,0 +1,79 @@
+"""convert-types: operators on element types that they gained later, where an exact detour exists."""
+
+from graphmill.ir import DType, Value
+from graphmill.passes.opsets.conversion import Conversion, Outcome, down
+
+NAME = "convert-types"
+_SMALL_INTEGERS = (DType.INT8, DType.UINT8, DType.INT16, DType.UINT16)
+
+
+@down(NAME, 14, "Add", "Sub", "Mul", "Div")
+def widen_small_integers(c: Conversion) -> Outcome:
+    """Casting back wraps as the narrow arithmetic does."""
+    return _computed_in(c, DType.INT32) if c.x.dtype in _SMALL_INTEGERS else None
+
+
+@down(NAME, 12, "MaxPool")
+def pool_floats(c: Conversion) -> Outcome:
+    return _computed_in(c, DType.FLOAT) if c.x.dtype in _SMALL_INTEGERS else None
+
+
+@down(NAME, 20, "ReduceMax", "ReduceMin")
+def reduce_bytes(c: Conversion) -> Outcome:
+    return _computed_in(c, DType.UINT8) if c.x.dtype is DType.BOOL else None
+
+
+@down(NAME, 12, "Pow")
+def match_exponent(c: Conversion) -> Outcome:
+    """The runtime raises integers to a power in double too."""
+    base, exponent = c.root.operands
+    if base.dtype.is_integer:
+        return _computed_in(c, DType.DOUBLE)
+    if base.dtype and exponent.dtype and base.dtype is not exponent.dtype:
+        return c.op.Pow(base, c.op.Cast(exponent, to=base.dtype))
+    return None
+
+
+@down(NAME, 14, "Relu")
+def rectify_integers(c: Conversion) -> Outcome:
+    return c.op.Max(c.x, 0) if c.x.dtype.is_integer else None
+
+
+@down(NAME, 12, "Max", "Min")
+def choose_integers(c: Conversion) -> Outcome:
+    if not c.x.dtype.is_integer:
+        return None
+    best, *others = (_comparable(c, value) for value in c.root.operands)
+    for other in others:
+        best = _choose(c, c.root.op, best, other)
+    return _cast(c, best, c.x.dtype)
+
+
+@down(NAME, 12, "Clip")
+def clip_integers(c: Conversion) -> Outcome:
+    if not c.x.dtype.is_integer:
+        return None
+    y = _comparable(c, c.x)
+    for bound, op in (("min", "Max"), ("max", "Min")):
+        if bound in c.settings:
+            y = _choose(c, op, y, _comparable(c, c.settings[bound]))
+    return _cast(c, y, c.x.dtype)
+
+
+def _choose(c: Conversion, op: str, a: Value, b: Value) -> Value:
+    return c.op.Where(c.op.Less(a, b) if op == "Min" else c.op.Less(b, a), a, b)
+
+
+def _comparable(c: Conversion, value: Value) -> Value:
+    """In a type for which the runtime has Less and Where."""
+    narrow = value.dtype in _SMALL_INTEGERS or value.dtype is DType.UINT32
+    return _cast(c, value, DType.INT64) if narrow else value
+
+
+def _computed_in(c: Conversion, dtype: DType) -> list[Value]:
+    first, *others = c.again(*(_cast(c, value, dtype) for value in c.operands if value)).outputs
+    return [_cast(c, first, c.x.dtype), *others]
+
+
+def _cast(c: Conversion, value: Value, dtype: DType) -> Value:
+    return value if value.dtype is dtype else c.op.Cast(value, to=dtype)
