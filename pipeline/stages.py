@@ -7,6 +7,7 @@ from typing import Protocol, TypeVar
 
 from graphmill.ir import Graph, ModelError
 from graphmill.passes import Record, Step
+from graphmill.passes.opsets.advice import better_opset
 from graphmill.pipeline.child import report
 from graphmill.pipeline.recipe import Recipe, make_recipe
 from graphmill.planning.errors import UsageError
@@ -73,6 +74,7 @@ def transform(runner: Runner, recipe: Recipe, result: ModelResult) -> None:
             )
             _warn(result, record.notes)
     result.operators_after, result.nodes_after = operators, sum(operators.values())
+    result.better_opset = better_opset([step.declined for step in result.passes], operators)
 
 
 def settings_of(options: Options, threads: int) -> Settings:

@@ -49,6 +49,8 @@ class ModelResult(BaseModel):
     tasks_cached: int = 0
     disabled_rules: list[str] = []
     """Rules that were switched off for this model because they changed its results."""
+    better_opset: int | None = None
+    """A higher opset at which more rules would fire, and to which the model can be raised."""
     operators_before: dict[str, int] = {}
     operators_after: dict[str, int] = {}
     passes: list[PassResult] = []

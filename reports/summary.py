@@ -28,6 +28,8 @@ def print_summary(terminal: Terminal, result: ZooResult) -> None:
     )
     _print_notes(terminal, models)
     terminal.lines([Text()])
+    if advice := _opset_advice(models):
+        terminal.paragraph(cell(advice))
     terminal.paragraph(_totals(result, terminal.arrow))
 
 
@@ -101,6 +103,16 @@ def _about(name: str, message: str) -> str:
         if message.startswith((f"{subject} ", f"{subject}:")):
             return name + message.removeprefix(subject)
     return f"{name}: {message}"
+
+
+def _opset_advice(models: list[ModelResult]) -> str:
+    published = [model for model in models if model.status is not Status.FAILED]
+    counts = Counter(model.better_opset for model in published if model.better_opset)
+    if not counts:
+        return ""
+    (opset, count), *lower = sorted(counts.items(), reverse=True)
+    first = f"--opset {opset} would fuse more in {count} model{'s' * (count > 1)}"
+    return ", ".join([first, *(f"--opset {opset} in {count}" for opset, count in lower)]) + "."
 
 
 def _totals(result: ZooResult, arrow: str) -> Text:

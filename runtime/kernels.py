@@ -42,6 +42,14 @@ def has_kernel(node: Node) -> bool:
     return _has_kernel(node.op, node.opset, inputs, tuple(value.dtype for value in node.outputs))
 
 
+def has_operator(op: str, opset: int) -> bool:
+    """Whether the CPU provider runs the operator, or else its successor, for any type."""
+    schema = find_schema(op, opset)
+    if schema is None or schema.onnx.deprecated or schema.has_function:
+        return True
+    return any(kernel.serves(schema.since) for kernel in _kernels()[op])
+
+
 @cache
 def _has_kernel(op: str, opset: int, inputs: tuple[DType, ...], outputs: tuple[DType, ...]) -> bool:
     schema = find_schema(op, opset)

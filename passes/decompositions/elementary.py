@@ -6,7 +6,7 @@ from graphmill.passes import Decline, Match, op, p, rule
 _ARITHMETIC = op["Sub", "Min", "Mod"](p.x, p.y) | op.Neg(p.x) | op.Pow(p.x, 2)
 
 
-@rule(_ARITHMETIC, enabled=False, undoes=())
+@rule(_ARITHMETIC, enabled=False, undoes=("subtract-fusion",))
 def decompose_arithmetic(m: Match, x: Value, y: Value | None) -> Value | Decline:
     """x - y -> x + y * -1; -x -> x * -1; Min -> Max; Mod -> Div, Mul, Sub; Pow(x, 2) -> x * x"""
     if m.root.op == "Pow":
@@ -21,8 +21,8 @@ def decompose_arithmetic(m: Match, x: Value, y: Value | None) -> Value | Decline
         return _remainder(m, x, y) if x.dtype.is_integer else Decline("not integers")
     if x.dtype.is_float:
         return m.op.Max(x * -1, y * -1) * -1
-    # The lowest integer has no negative. This holds even where the sum wraps.
-    return x + y - m.op.Max(x, y)
+    # The lowest integer has no negative, but -1 - x reverses the order of them all.
+    return m.op.Max(x * -1 + -1, y * -1 + -1) * -1 + -1
 
 
 def _remainder(m: Match, x: Value, y: Value) -> Value:
@@ -34,7 +34,7 @@ def _remainder(m: Match, x: Value, y: Value) -> Value:
     return rest + m.op.Cast(opposed, to=x.dtype) * y
 
 
-@rule(op["GreaterOrEqual", "LessOrEqual"](p.x, p.y), enabled=False, undoes=())
+@rule(op["GreaterOrEqual", "LessOrEqual"](p.x, p.y), enabled=False)
 def decompose_compare(m: Match, x: Value, y: Value) -> Value:
     """x >= y -> x > y or x == y, and likewise x <= y
 
@@ -44,7 +44,7 @@ def decompose_compare(m: Match, x: Value, y: Value) -> Value:
     return m.op.Or(strict, m.op.Equal(x, y))
 
 
-@rule(op.Where(p.condition, p.x, p.y), enabled=False, undoes=())
+@rule(op.Where(p.condition, p.x, p.y), enabled=False)
 def decompose_where(m: Match, condition: Value, x: Value, y: Value) -> Value | Decline:
     """Where(c, x, y) -> (c and x) or (not c and y), for booleans"""
     if x.dtype is not DType.BOOL:

@@ -10,10 +10,13 @@ from graphmill.runtime.kernels import has_operator
 _NEED = "needs opset "
 
 
-def better_opset(declined: Mapping[str, Iterable[str]], operators: Iterable[str]) -> int | None:
+def better_opset(
+    declines: Iterable[Mapping[str, Iterable[str]]], operators: Iterable[str]
+) -> int | None:
     """The highest opset that a default rule declined for, and that these operators can reach."""
     needs = {
         int(version)
+        for declined in declines
         for rule, reasons in declined.items()
         for reason in reasons
         if (version := reason.removeprefix(_NEED)).isdigit() and find_pass(rule).enabled_by_default

@@ -3,10 +3,12 @@
 from __future__ import annotations
 
 from collections import defaultdict
+from dataclasses import replace
 from functools import cached_property
 
 from graphmill.ir import Graph, Node
 from graphmill.ir.inference import refresh_shapes
+from graphmill.ir.types import Declared
 from graphmill.passes import Decline, PassBase, PassRefused
 from graphmill.passes.opsets.decomposing import Decomposer
 from graphmill.passes.opsets.stepping import is_affected, stage
@@ -40,6 +42,7 @@ class ModelConverter:
         excused = {node.op for node in _without_kernel(graphs)} | {"Constant"}
         for graph in graphs:
             self._convert_graph(graph)
+            _declare_scan_ranks(graph)
         unserved = [node for node in _without_kernel(graphs) if node.op not in excused]
         for node in unserved:
             self._stuck.setdefault(node, "onnxruntime has no kernel for it there")
@@ -130,3 +133,15 @@ def _set_opset(graph: Graph, version: int) -> None:
 def _without_kernel(graphs: list[Graph]) -> list[Node]:
     nodes = (node for graph in graphs for node in graph.walk())
     return [node for node in nodes if node.op == node.op_type and not has_kernel(node)]
+
+
+def _declare_scan_ranks(graph: Graph) -> None:
+    """The runtime's Scan needs the ranks of its body's outputs, and infers less of older forms."""
+    for body in graph.graphs():
+        if body.owner is not None and body.owner.op == "Scan":
+            ports = list(body.output_ports)
+            for slot, port in enumerate(ports):
+                dtype, rank = port.value.dtype, port.value.rank
+                if dtype and rank is not None and (port.declared or Declared()).dims is None:
+                    ports[slot] = replace(port, declared=Declared(dtype, (None,) * rank))
+            body.set_outputs(ports)

@@ -14,6 +14,7 @@ from graphmill.ir.schemas import Schema, find_schema
 from graphmill.passes import MatcherPass, PassBase
 from graphmill.passes.framework.driver import Driver
 from graphmill.passes.framework.registry import passes_in
+from graphmill.passes.opsets.converters.defaults import shows_masked_scores
 
 _PLAIN_KINDS = (AttrKind.INT, AttrKind.FLOAT, AttrKind.STRING)
 _UNLIMITED_GROWTH = 1e18
@@ -56,6 +57,8 @@ class Decomposer:
 
 def _definition(node: Node, schema: Schema) -> Function | None:
     """The operator's function body, if all in it means the same at the node's opset."""
+    if shows_masked_scores(node):
+        return None
     try:
         text = _serialized_definition(node, schema.onnx)
     except (ValueError, RuntimeError):  # ONNX cannot build it for these types.
@@ -63,6 +66,9 @@ def _definition(node: Node, schema: Schema) -> Function | None:
     if not text:
         return None
     proto = onnx.FunctionProto.FromString(text)
+    # It lists the optional outputs that the node leaves out, though nothing makes them.
+    made = {name for inner in proto.node for name in inner.output}
+    proto.output[:] = [name if name in made else proto.output[0] for name in proto.output]
     empty = onnx.helper.make_graph([], "definition", [], [])
     [function] = from_proto(
         onnx.helper.make_model(empty, functions=[proto])

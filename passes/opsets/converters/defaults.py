@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from graphmill.ir import Const, DType, Value
+from graphmill.ir import Const, DType, Node, Value
 from graphmill.ir.dims import static
 from graphmill.passes import Decline
 from graphmill.passes.opsets.conversion import Conversion, Outcome, down, up
@@ -134,6 +134,24 @@ def refuse_short_mask(c: Conversion) -> Outcome:
     if known and known[0] < sum(known[1:]):
         raise Decline("its mask is shorter than its keys")
     return None
+
+
+@up(NAME, 25, "Attention")
+@down(NAME, 25, "Attention")
+def refuse_masked_scores(c: Conversion) -> Outcome:
+    """From opset 25 the runtime has no kernel, and follows ONNX's definition instead."""
+    if shows_masked_scores(c.root):
+        raise Decline("its masked scores would change")
+    return None
+
+
+def shows_masked_scores(node: Node) -> bool:
+    """The runtime's Attention masks with the lowest float, and ONNX's definition with -inf."""
+    if node.op != "Attention" or not any(scores.is_used for scores in node.outputs[3:]):
+        return False
+    mask = node.input(3)
+    is_masked = node.attrs.int("is_causal") or node.input(6) or (mask and mask.dtype is DType.BOOL)
+    return bool(is_masked) and node.attrs.int("qk_matmul_output_mode") == 2
 
 
 @down(NAME, 28, "Mod")

@@ -36,10 +36,14 @@ def lower_slice(c: Conversion) -> Outcome:
 
 @down(NAME, 11, "Clip")
 def lower_clip(c: Conversion) -> Outcome:
-    if all(isinstance(bound, Const) for bound in c.settings.values()):
-        return c.again()
-    y = c.op.Max(c.x, c.settings["min"]) if "min" in c.settings else c.x
-    return c.op.Min(y, c.settings["max"]) if "max" in c.settings else y
+    """A bound that is left out is the type's limit. The old kernel refuses bounds that cross."""
+    limits = zip(("min", "max"), c.x.dtype.limits if c.x.dtype else (None, None), strict=True)
+    low, high = (c.settings.get(name, limit) for name, limit in limits)
+    if not all(isinstance(bound, Const) for bound in c.settings.values()):
+        return c.op.Min(c.op.Max(c.x, low), high)
+    if isinstance(low, Const) and isinstance(high, Const) and low.f64() > high.f64():
+        return c.again(min=high)
+    return c.again()
 
 
 @down(NAME, 11, "Pad")
@@ -103,7 +107,8 @@ def lower_dft(c: Conversion) -> Outcome:
 
 @down(NAME, 13, "Split")
 def lower_split(c: Conversion) -> Outcome:
-    if (sizes := c.known("split")) is not None:
+    # A negative size can stand in a branch that is never taken, where an attribute would not load.
+    if (sizes := c.known("split")) is not None and min(sizes, default=0) >= 0:
         return c.again(split=sizes or None)
     parts = c.node_with_outputs(len(c.root.outputs), "Split", c.settings["split"]).outputs
     bounds = [c.const([0], like=DType.INT64), *accumulate(parts, Value.__add__)]
