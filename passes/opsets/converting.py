@@ -36,6 +36,8 @@ class ModelConverter:
         source = model.header.opset
         if self._target not in TARGETS:
             raise PassRefused(None, f"opsets run from {TARGETS[0]} to {TARGETS[-1]}")
+        if "training_info" in model.header.extra:
+            raise PassRefused(None, "training graphs cannot be converted to another opset")
         bodies = [function.body for function in model.header.functions.values()]
         graphs = [graph for graph in (model, *bodies) if graph.header.opset]
         # What the runtime could not run before is not this pass's doing.

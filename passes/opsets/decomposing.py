@@ -1,4 +1,4 @@
-"""Writing a node out in other operators of its own opset, where the next lower has no form of it."""
+"""Writing a node out in other operators of its opset, where the next lower has no form of it."""
 
 from __future__ import annotations
 

@@ -35,7 +35,7 @@ def match_ir_version(model: Graph, *, lower: bool) -> None:
 
 def _needed_by_content(model: Graph) -> int:
     header = model.header
-    needs = [4, 7 * ("training_info" in header.extra), 11 * ("configuration" in header.extra)]
+    needs = [11 if "configuration" in header.extra else 4]
     for function in header.functions.values():
         needs.append(10 if function.overload else 9 if any(function.attributes.values()) else 8)
     needs += [_needed_by(value) for graph in model.graphs() for value in graph.values()]

@@ -104,7 +104,7 @@ def lengthen_grid_mode(c: Conversion) -> Outcome:
 
 @down(NAME, 22, "MaxPool", "AveragePool", "LpPool")
 def drop_window_in_padding(c: Conversion) -> Outcome:
-    """Older opsets count a last window that starts in the padding, though the runtime never does."""
+    """Older opsets count a last window that starts in the padding; the runtime never does."""
     sizes = static((c.x.shape or ())[2:])
     results = static((c.root.output.shape or ())[2:])
     if not (c.attrs.int("ceil_mode") and sizes and results):
@@ -125,7 +125,7 @@ def drop_window_in_padding(c: Conversion) -> Outcome:
 @up(NAME, 24, "Attention")
 @down(NAME, 24, "Attention")
 def refuse_short_mask(c: Conversion) -> Outcome:
-    """A mask with fewer columns than there are keys is broadcast before opset 24, and padded since."""
+    """A mask that is shorter than the keys is broadcast before opset 24, and padded since."""
     keys, mask, past = (c.root.input(slot) for slot in (1, 3, 4))
     if mask is None or not mask.shape:
         return None

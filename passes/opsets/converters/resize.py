@@ -1,4 +1,4 @@
-"""convert-resize. The old forms are asymmetric; nearest takes the floor to grow, the ceiling to shrink."""
+"""convert-resize. The old forms are asymmetric; nearest rounds down to grow, and up to shrink."""
 
 import numpy as np
 from numpy.typing import NDArray

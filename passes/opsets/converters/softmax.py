@@ -1,4 +1,4 @@
-"""convert-softmax: before opset 13 these flatten everything from `axis` on, and later use it alone."""
+"""convert-softmax: before opset 13 these flatten all from `axis` on, and later use it alone."""
 
 from graphmill.passes.opsets.conversion import Conversion, Outcome, down, up
 
@@ -18,7 +18,8 @@ def raise_softmax(c: Conversion) -> Outcome:
 @up(NAME, 14, "Reshape")
 def keep_empty_axes(c: Conversion) -> Outcome:
     """The Reshape that `raise_softmax` made has a whole shape as its target, where 0 is a size."""
-    return c.again(allowzero=1) if c.root.rules[-1:] == (NAME,) else None
+    is_ours = c.root.rules[-1:] == (NAME,) and c.root.operands[1].produced_by("Shape")
+    return c.again(allowzero=1) if is_ours else None
 
 
 @down(NAME, 13, *_OPS)

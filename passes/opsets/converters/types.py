@@ -1,4 +1,4 @@
-"""convert-types: operators on element types that they gained later, where an exact detour exists."""
+"""convert-types: exact detours for the element types that an operator gained later."""
 
 from graphmill.ir import DType, Value
 from graphmill.passes.opsets.conversion import Conversion, Outcome, down

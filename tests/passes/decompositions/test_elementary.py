@@ -26,7 +26,7 @@ def assert_becomes(frame, nodes, operators):
     source = parse_proto(frame.text(nodes))
     name = frame.rule.type_info.name
     for options in ({"passes": name}, {"enable": name}):
-        result = optimize_model(source, strict=True, **frame.options, **options)
+        result, _ = optimize_model(source, strict=True, **frame.options, **options)
         assert {node.op_type for node in result.graph.node} == set(operators.split())
 
 
@@ -72,8 +72,9 @@ def test_where_of_other_types_stays():
 
 
 def test_where_of_booleans():
-    source = parse_proto("g (bool[2,1,1] c, bool[2,1] a, bool[2] b) => (bool[2,2,2] y) { y = Where(c, a, b) }")
-    result = optimize_model(source, passes="decompose-where", verify=False)
+    head = "g (bool[2,1,1] c, bool[2,1] a, bool[2] b) => (bool[2,2,2] y)"
+    source = parse_proto(head + "{ y = Where(c, a, b) }")
+    result, _ = optimize_model(source, passes="decompose-where", verify=False)
     both = np.array([False, True])
     feeds = {"c": both.reshape(2, 1, 1), "a": both.reshape(2, 1), "b": both}
     assert [node.op_type for node in result.graph.node] == ["And", "Not", "And", "Or"]

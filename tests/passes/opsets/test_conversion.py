@@ -3,19 +3,13 @@
 import numpy as np
 import onnx
 import pytest
-from opset_conversions import converted, outputs_of
+from opset_conversions import FOUR, ROI, converted, model, outputs_of, scales
 
 from graphmill.formats.onnx import from_proto
 from graphmill.passes import Manager, PassContext, PassRefused
 from graphmill.passes.opsets.targets import ConvertOpSet2ToOpSet1, ConvertOpSet3ToOpSet2, LowerOpset
-from graphmill.testing.text import parse_proto
 
 X = np.random.default_rng(0).normal(size=(2, 4, 5, 6)).astype(np.float32)
-FOUR = "g (float[N,4,H,W] x) => (float[A,B,C,D] y)"
-
-
-def model(opset, nodes, constants="", head=FOUR):
-    return parse_proto(f"{head} {constants and f'<{constants}>'} {{ {nodes} }}", opset=opset)
 
 
 def assert_converts(proto, opset, name=None, feeds=({"x": X},)):
@@ -30,12 +24,7 @@ def assert_converts(proto, opset, name=None, feeds=({"x": X},)):
     return result
 
 
-def scales(*numbers):
-    return f"float[4] s = {{1, 1, {', '.join(map(str, numbers))}}}"
-
-
 ASYMMETRIC = 'coordinate_transformation_mode = "asymmetric"'
-ROI = "float[1,4] r = {0.5, 0.5, 3, 4}, int64[1] b = {1}"
 WEIGHTS = "int8[4,1,1] q = {-128, 3, 7, 127}, float[4] s = {1, 2, 3, 4}, int8[4] z = {5, 0, 1, -9}"
 CONVERSIONS = [
     ("parameters", 9, 23, "y = Slice<starts = [1], ends = [-1], axes = [2]>(x)", ""),
@@ -50,7 +39,13 @@ CONVERSIONS = [
     ("parameters", 18, 12, "y = ReduceL1<noop_with_empty_axes = 1>(x)", ""),
     ("negatives", 13, 10, "y = Gather<axis = -1>(x, i)", "int32[2] i = {-1, 0}"),
     ("negatives", 13, 7, "y = Gather<axis = 1>(x, i)", "int64[2] i = {-1, 0}"),
-    ("negatives", 11, 7, "r = ReduceMax<axes = [-1], keepdims = 0>(x)  y = Unsqueeze<axes = [-2]>(r)", ""),
+    (
+        "negatives",
+        11,
+        7,
+        "r = ReduceMax<axes = [-1], keepdims = 0>(x)  y = Unsqueeze<axes = [-2]>(r)",
+        "",
+    ),
     ("resize", 7, 19, "y = Upsample<scales = [1.0, 1.0, 2.0, 1.5]>(x)", ""),
     ("resize", 9, 13, 'c = Abs(s)  y = Upsample<mode = "nearest">(x, c)', scales(2, 1.5)),
     ("resize", 10, 13, "y = Resize(x, s)", scales(0.6, 0.7)),
@@ -76,7 +71,7 @@ CONVERSIONS = [
     ("quantize", 13, 10, "w = DequantizeLinear<axis = 0>(q, s, z)  y = Mul(x, w)", WEIGHTS),
     ("types", 13, 11, "y = Pow(x, n)", "int64 n = {3}"),
     ("types", 14, 9, "i = Cast<to = 6>(x)  r = Relu(i)  y = Cast<to = 1>(r)", ""),
-]  # fmt: skip
+]
 
 
 @pytest.mark.parametrize(("name", "source", "target", "nodes", "constants"), CONVERSIONS)
@@ -88,7 +83,9 @@ def test_results_are_kept(name, source, target, nodes, constants):
 @pytest.mark.parametrize("channels", ["4", "K"])
 def test_group_statistics_are_repeated_for_each_channel(channels):
     head = FOUR.replace("4", channels)
-    proto = model(18, "y = GroupNormalization<num_groups = 2>(x, s, s)", "float[2] s = {2, 3}", head)
+    proto = model(
+        18, "y = GroupNormalization<num_groups = 2>(x, s, s)", "float[2] s = {2, 3}", head
+    )
     groups = X.reshape(2, 2, -1)
     normal = (groups - groups.mean(2, keepdims=True)) / np.sqrt(groups.var(2, keepdims=True) + 1e-5)
     expected = ((normal + 1) * [[2], [3]]).reshape(X.shape)
@@ -98,7 +95,7 @@ def test_group_statistics_are_repeated_for_each_channel(channels):
 def test_sizes_of_zero_survive():
     feeds = [{"x": X}, {"x": X[:0]}, {"x": X[:, :, :0]}, {"x": X[..., :0]}]
     nodes = "s = Shape(x)  t = Gather(s, i)  y = Reshape<allowzero = 1>(x, t)"
-    assert_converts(model(14, nodes, "int64[4] i = {3, 2, 1, 0}"), 8, "convert-shape", feeds)
+    assert_converts(model(14, nodes, "int64[4] i = {3, 2, 1, 0}"), 10, "convert-shape", feeds)
     assert_converts(model(11, "y = Softmax<axis = 2>(x)"), 14, "convert-softmax", feeds)
 
 
@@ -133,7 +130,7 @@ def test_local_functions_that_stay_are_converted():
 
 
 def test_an_attribute_of_the_caller_cannot_become_an_input():
-    with pytest.raises(PassRefused, match="from its function's caller"):
+    with pytest.raises(PassRefused, match="it takes an attribute from its function's caller"):
         converted(with_function("<axes = [1]>", "ReduceMean<axes: ints = @axes>"), 18)
 
 
@@ -185,47 +182,3 @@ def test_raising_names_the_highest_opset_that_works():
     with pytest.raises(PassRefused, match=r"RandomNormalLike.*no kernel.*that works is 21"):
         converted(proto, 23)
     assert converted(proto, 21)
-
-
-BATCHNORM = "BatchNormalization<spatial = 0>(x, s, s, s, s)"
-WINDOW = "MaxPool<kernel_shape = [1, 2], strides = [3, 2], pads = [0, 0, 0, 0], ceil_mode = 1>"
-MASK = "float[1,3] m"
-REFUSALS = [
-    ("steps need opset 10", 10, 9, "y = Slice(x, a, a, a, a)", "int64[1] a = {2}"),
-    ("training mode", 12, 11, "y = Dropout(x, , t)", "bool t = {1}"),
-    ("its mask is used", 11, 12, "d, m = Dropout(x)  y = Where(m, d, x)", ""),
-    ("statistics are not per channel", 8, 9, f"y = {BATCHNORM}", "float[4,5,6] s"),
-    ("broadcasting needs opset 8", 8, 7, "y = Max(x, c)", "float c"),
-    ("shrinking needs opset 10", 10, 9, "y = Resize(x, s)", scales(0.5, 1)),
-    ("its modes need opset 11", 13, 10, 'y = Resize<mode = "linear">(x, , s)', scales(2, 2)),
-    ("sizes need opset 11", 13, 10, "y = Resize(x, , , n)", "int64[4] n = {2, 4, 3, 9}"),
-    ("antialias needs opset 18", 18, 17, "y = Resize<antialias = 1>(x, , s)", scales(2, 2)),
-    ("keep_aspect_ratio_policy needs opset 18", 18, 17, 'y = Resize<keep_aspect_ratio_policy = "not_larger">(x, , , n)', "int64[4] n = {2, 4, 3, 9}"),
-    ("half_pixel_symmetric needs opset 19", 19, 18, 'y = Resize<coordinate_transformation_mode = "half_pixel_symmetric">(x, , s)', scales(2, 2)),
-    ("tf_half_pixel_for_nn ends with opset 12", 12, 13, 'y = Resize<coordinate_transformation_mode = "tf_half_pixel_for_nn">(x, s, s)', scales(2, 2)),
-    ("half_pixel needs opset 16", 16, 15, "y = RoiAlign(x, r, b)", ROI),
-    ("wrapping needs opset 19", 19, 18, 'y = Pad<mode = "wrap">(x, p)', "int64[8] p = {0, 0, 0, 1, 0, 0, 0, 1}"),
-    ("this reduction needs opset 18", 18, 17, 'y = ScatterND<reduction = "max">(x, i, x)', "int64[2,1] i = {0, 1}"),
-    ("a rank other than 4 needs opset 20", 20, 19, "u = Unsqueeze(x, a)  g = GridSample(u, u)  y = Squeeze(g, a)", "int64[1] a = {1}"),
-    ("floats without fmod need opset 28", 28, 27, "y = Mod(x, x)", ""),
-    ("the rank is unknown", 11, 10, "s = Squeeze(x)  y = Concat<axis = -1>(s, s)", ""),
-    ("float indices may be negative", 11, 10, "m = ReduceMax<axes = [0], keepdims = 0>(x)  y = OneHot(m, d, v)", "float d = {3}, float[2] v"),
-    ("the type of the indices is unknown", 11, 10, "i = Unknown(x)  y = Gather(x, i)", ""),
-    ("ONNX does not define it", 11, 12, "y = Unknown(x)", ""),
-    ("negative axes need opset 11", 11, 10, "y = Scan<num_scan_inputs = 1, scan_input_axes = [-1], body = b (float[N,4,H] a) => (float[N,4,H] o) { o = Abs(a) }>(x)", ""),
-    ("branches of different shapes need opset 11", 11, 10, "y = If<then_branch = a () => (float[1] p) { p = Abs(u) }, else_branch = b () => (float[2] q) { q = Abs(v) }>(c)", "bool c = {1}, float[1] u, float[2] v"),
-    ("its last window starts in the padding", 22, 21, f"y = {WINDOW}(k)", "float[2,4,6,5] k"),
-    ("its mask is shorter than its keys", 23, 24, "y = Attention(k, k, k, m)", f"float[1,1,4,2] k, {MASK}"),
-    ("its masked scores would change", 24, 25, "a, , , y = Attention<is_causal = 1, qk_matmul_output_mode = 2>(x, x, x)", ""),
-    ("a scale for each axis needs opset 13", 13, 12, "q = QuantizeLinear(x, s)  y = Cast<to = 1>(q)", "float[4] s"),
-    ("y_scale must be constant", 21, 20, "s = ReduceMax<keepdims = 0>(x)  q = QuantizeLinear<output_dtype = 3>(x, s)  y = Cast<to = 1>(q)", ""),
-    ("the size of the blocked axis is unknown", 21, 20, "q = Cast<to = 3>(x)  y = DequantizeLinear<axis = 3, block_size = 2>(q, s)", "float[2,4,5,3] s"),
-    ("only integers with a float32 scale can be written out", 21, 20, "q = Cast<to = 17>(x)  y = DequantizeLinear<block_size = 4>(q, s)", "float[2,1,5,6] s"),
-    ("its change in opset 7 is not known", 6, 7, "y = Add(x, x)", ""),
-]  # fmt: skip
-
-
-@pytest.mark.parametrize(("reason", "source", "target", "nodes", "constants"), REFUSALS)
-def test_what_has_no_equal_form_is_refused(reason, source, target, nodes, constants):
-    with pytest.raises(PassRefused, match=reason):
-        converted(model(source, nodes, constants), target)

@@ -1,4 +1,4 @@
-"""ONNX's operator cases, converted down and up again: a refusal is allowed, a wrong result is not."""
+"""ONNX's operator cases, converted down and up: a refusal is allowed, a wrong result is not."""
 
 import warnings
 from collections import Counter
@@ -97,6 +97,5 @@ def test_results_are_kept(cases, constant_parameters):
                 _follow(proto, route, feeds, expected, counts)
             except Exception as error:
                 faults.append(f"{case.name}: {' '.join(repr(error).split())[:260]}")
-    print(counts)
     assert not faults, "\n".join(faults)
     assert counts["equal"] > 3 * counts["refused"] > 0

@@ -21,14 +21,14 @@ def step_names(**options):
 @pytest.mark.parametrize("passes", [None, "eliminate-identity"])
 def test_the_result_has_the_opset(opset, passes):
     text = "g (float[N,3,4] x) => (float[N,3,4] y) { s = Softmax<axis = 1>(x)  y = HardSwish(s) }"
-    result = optimize_model(parse_proto(text, opset=14), opset=opset, passes=passes, strict=True)
+    result, _ = optimize_model(parse_proto(text, opset=14), opset=opset, passes=passes, strict=True)
     onnx.checker.check_model(result, full_check=True)
     assert result.opset_import[0].version == opset
 
 
 def test_raising_follows_inlining_and_surrounds_chosen_passes():
     names = step_names(opset=23)
-    assert names.index("raise-opset") == names.index("inline-functions") + 1
+    assert names.index("inline-functions") < names.index("raise-opset") < names.index("simplify")
     assert step_names(opset=13, passes="validate") == ["raise-opset", "validate", "lower-opset"]
     assert "raise-opset" not in step_names()
 
