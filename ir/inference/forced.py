@@ -58,6 +58,8 @@ def learn_facts(model: Graph, nodes: Sequence[Node]) -> bool:
 
 def _is_typed_and_dynamic(node: Node) -> bool:
     shapes = [value.shape for value in (*node.operands, node.output)]
+    if not all(shapes[: 2 if node.op == "MatMul" else 1]):  # Scalars would be an invalid model.
+        return False
     return None not in shapes and any(dims.static(shape) is None for shape in shapes)
 
 
@@ -65,12 +67,12 @@ def _positive_sizes(node: Node) -> Shape:
     shape = node.operands[0].shape or ()
     if node.op == "Reshape" and not node.attrs.int("allowzero", 0):
         return _beside_rest(node)
-    if node.op in _POOLS:
-        return shape[1:]
+    if node.op in _POOLS:  # With an empty batch, the runtime checks nothing.
+        return shape[1:] if dims.is_positive(shape[0]) else ()
     if node.op == "Conv":  # Padding makes even an empty input do, so only the result tells.
         return (node.output.shape or ())[2:]
     if node.op == "Gather" and node.operands[-1].ints():
-        return (shape[node.attrs.int("axis")],)
+        return shape[node.attrs.int("axis") :][:1]
     return ()
 
 
@@ -105,7 +107,7 @@ def _equations(node: Node, positive: set[str]) -> Iterator[tuple[Dim, Dim]]:
     elif node.op == "Gemm" and len(shapes) > 1 and len(shapes[0]) == len(shapes[1]) == 2:
         first, second = (bool(node.attrs.int(name)) for name in ("transA", "transB"))
         yield shapes[0][not first], shapes[1][second]
-    elif node.op == "Concat":
+    elif node.op == "Concat" and all(len(shape) == len(result) for shape in shapes):
         axis = node.attrs.int("axis") % len(result)
         for shape in shapes:  # The runtime skips an input that is empty along the axis.
             if is_positive_given(shape[axis], positive.__contains__):

@@ -18,6 +18,7 @@ from graphmill.ir.inference.elements import (
     holding,
     parameter,
 )
+from graphmill.ir.inference.facts import simplest
 from graphmill.ir.inference.merging import OPEN, same_size
 from graphmill.ir.inference.registry import Impossible, axes_in, axis_in, infers
 from graphmill.ir.inference.views import with_size
@@ -75,7 +76,20 @@ def _sliced_size(size: Dim, start: Dim, end: Dim, step: int, given: Shape) -> Di
     else:
         first = dims.minimum(dims.maximum(first, 0, given), size - 1, given)
         length = first - dims.maximum(last, -1, given)
-    return dims.bounded(dims.ceildiv(dims.maximum(length, 0, given), abs(step)))
+    return dims.bounded(dims.ceildiv(_at_least_0(length, given), abs(step)))
+
+
+def _at_least_0(length: Dim, given: Shape) -> Dim:
+    """Cutting the first element off Concat(x[:1], x) leaves the size of x, also if that is 0."""
+    for names, _ in length.terms if isinstance(length, dims.Expr) else ():
+        match dims.arguments(dims.symbol(names[0]), "min") if names else ():
+            case (1, size) if name := dims.name_of(size):
+                usual = simplest(length, {names[0]: "1"})
+                empty = simplest(length, {names[0]: "0", name: "0"})
+                agree = dims.maximum(empty, 0) == simplest(usual, {name: "0"})
+                if agree and dims.is_nonnegative(usual):
+                    return usual
+    return dims.maximum(length, 0, given)
 
 
 def position(bound: Dim, size: Dim, given: Shape) -> Dim | None:

@@ -66,7 +66,7 @@ def test_nodes_that_may_not_run_force_nothing():
     [
         ("Conv(x, w)", [False, False, True]),
         ("Conv<pads = [1, 1]>(x, w)", [False, False, False]),
-        ("GlobalMaxPool(x)", [False, True, True]),
+        ("GlobalMaxPool(x)", [False, False, False]),
         ("Reshape(x, t)", [True, False, False]),
         ("Reshape<allowzero = 1>(x, computed)", [False, False, False]),
     ],
@@ -76,3 +76,18 @@ def test_sizes_that_the_runtime_rejects_when_empty(node, positive):
         <float[1, 1, 1] w = {{1}}, int64[2] t = {{0, -1}}, int64[1] rest = {{-1}}>
         {{ s = Shape<end = 1>(x)  computed = Concat<axis = 0>(s, rest)  y = {node} }}""")
     assert [is_never_empty(dim, model.header) for dim in find(model, "x").shape] == positive
+
+
+@pytest.mark.parametrize("length", [0, 1, 3])
+def test_the_size_of_a_difference_with_a_prepended_element(length):
+    model = inferred("""g (float[n] x) => (float y)
+        <int64[1] zero = {0}, int64[1] one = {1}, int64[1] end = {9223372036854775807}> {
+        first = Slice(x, zero, one)  both = Concat<axis = 0>(first, x)  y = Slice(both, one, end)
+    }""")
+    assert shape(model, "y") == "n"
+    assert not Soundness(model).faults({"x": np.zeros(length, "f")})
+
+
+def test_a_pool_rejects_empty_sizes_once_it_has_a_batch():
+    model = inferred("g (float[1, c, l] x) => (float y) { y = GlobalMaxPool(x) }")
+    assert all(is_never_empty(dim, model.header) for dim in find(model, "x").shape)
