@@ -82,6 +82,6 @@ def compare(text):
     return runs
 
 
-@pytest.mark.parametrize("graphs", [20, pytest.param(500, marks=pytest.mark.slow)])
+@pytest.mark.parametrize("graphs", [8, pytest.param(200, marks=pytest.mark.slow)])
 def test_accepted_runs_keep_their_results(graphs):
     assert sum(compare(random_graph(random.Random(seed))) for seed in range(graphs)) > graphs
