@@ -7,7 +7,12 @@ from graphmill.passes.framework.catalogue import catalogue
 from graphmill.passes.framework.composite import Composite, FixedPoint
 from graphmill.passes.framework.config import PassConfig
 from graphmill.passes.framework.context import PassContext, Record
-from graphmill.passes.framework.errors import PassRefused, PassSpecError, PostconditionError
+from graphmill.passes.framework.errors import (
+    PassRefused,
+    PassSpecError,
+    PostconditionError,
+    RuleError,
+)
 from graphmill.passes.framework.manager import Manager
 from graphmill.passes.framework.match import Decline, Match
 from graphmill.passes.framework.matcher import MatcherPass, rule
@@ -37,6 +42,7 @@ __all__ = [
     "PostconditionError",
     "Record",
     "Relation",
+    "RuleError",
     "Step",
     "TypeInfo",
     "catalogue",

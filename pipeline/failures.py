@@ -28,13 +28,18 @@ def explain_bug(job: Job, error: BaseException) -> str:
     """Writes the traceback to a log, which the line names."""
     what = one_line(f"{type(error).__name__}: {error}")[:200]
     line = f"this is a bug in graphmill or a plug-in ({what})"
+    log = write_log(job, error)
+    return f"{line}; please report it with {log}" if log else line
+
+
+def write_log(job: Job, error: BaseException) -> Path | None:
     log = evidence_path(job, ".log")
     try:
         log.parent.mkdir(parents=True, exist_ok=True)
         log.write_text("".join(traceback.format_exception(error)), "utf-8", "backslashreplace")
     except OSError:
-        return line
-    return f"{line}; please report it with {log}"
+        return None
+    return log
 
 
 def one_line(text: str) -> str:

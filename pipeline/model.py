@@ -13,17 +13,18 @@ from graphmill.formats.onnx import data_files, data_files_of, read_model, write_
 from graphmill.ir import Graph, ModelError
 from graphmill.passes import PassContext
 from graphmill.pipeline.child import report
+from graphmill.pipeline.evidence import Evidence
 from graphmill.pipeline.failures import explain_bug, explain_os_error, forget_evidence, one_line
-from graphmill.pipeline.mismatch import keep_sample
-from graphmill.pipeline.recipe import Recipe, make_recipe
-from graphmill.pipeline.stages import Runner, judge, settings_of, transform
+from graphmill.pipeline.recipe import Recipe
+from graphmill.pipeline.safety_net import SafetyNet
+from graphmill.pipeline.stages import Runner, settings_of
 from graphmill.planning import publishing
 from graphmill.planning.code import code_digest
 from graphmill.planning.errors import PublishError, UsageError
 from graphmill.planning.fingerprints import Fingerprint, confirm
 from graphmill.planning.job import Job
 from graphmill.planning.results import ModelResult, Status
-from graphmill.runtime.verification import verify
+from graphmill.runtime.verification import Reference, Verdict, check_file, open_reference
 
 
 @dataclass(frozen=True)
@@ -66,6 +67,7 @@ class Build:
         self._job = job
         self._threads = threads
         self._reference_cache = reference_cache
+        self._reference: Reference | None = None
         self._start = time.perf_counter()
 
     def run(self, make_runner: Callable[[Source, PassContext, Path], Runner]) -> ModelResult:
@@ -82,6 +84,7 @@ class Build:
         except Exception as error:
             self._fail(explain_bug(self._job, error))
         self.result.seconds = time.perf_counter() - self._start
+        self._reference = None
         gc.collect()  # Graphs are full of cycles, and the worker's next model needs the room.
         return self.result
 
@@ -93,15 +96,18 @@ class Build:
         context = PassContext(model_name=str(PurePosixPath(job.name).with_suffix("")))
         with publishing.staging(job) as staged:
             runner = make_runner(source, context, staged.with_name(".scratch"))
-            recipe = make_recipe(job.options)
-            transform(runner, recipe, result)
-            report("serialize")
-            data = runner.export(lambda model: self._serialize(model, staged))
-            if job.options.verify:
+            data: list[str] = []
+
+            def examine(recipe: Recipe) -> Verdict | None:
+                report("serialize")
+                data[:] = runner.export(lambda model: self._serialize(model, staged))
+                if not job.options.verify:
+                    return None
                 report("verify")
-                runner.perform("verify", lambda: self._verify(source, staged, recipe))
-            else:
-                judge(None, job.options, result)
+                return runner.perform("verify", lambda: self._verify(source, staged, recipe))
+
+            net = SafetyNet(runner, examine, Evidence(job))
+            net.build(job.options, result, alone=job.alone)
             report("publish")
             result.seconds = time.perf_counter() - self._start
             runner.perform(
@@ -115,18 +121,17 @@ class Build:
         self.result.bytes_after = _size(files)
         return [path.relative_to(staged.parent).as_posix() for path in files[:-1]]
 
-    def _verify(self, source: Source, staged: Path, recipe: Recipe) -> None:
+    def _verify(self, source: Source, staged: Path, recipe: Recipe) -> Verdict:
         job = self._job
-        verdict = verify(
+        self._reference = self._reference or open_reference(
             job.source,
-            staged,
             settings_of(job.options, self._threads),
             samples=job.samples,
             cache=self._reference_cache,
             source_digest=f"{source.digest} {code_digest()}",  # The code makes the samples.
             relation=recipe.relation(),
         )
-        judge(keep_sample(job, verdict), job.options, self.result)
+        return check_file(self._reference, staged)
 
     def _fail(self, reason: str) -> None:
         self.result.status, self.result.reason = Status.FAILED, reason

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import lru_cache
 
@@ -11,6 +12,7 @@ from graphmill.passes.framework.steps import parse_steps
 from graphmill.passes.opsets.versions import TARGETS
 from graphmill.planning.errors import UsageError
 from graphmill.planning.options import Options
+from graphmill.planning.sizes import parse_dims, parse_shapes
 from graphmill.runtime.relation import Chain, Relation
 
 
@@ -19,21 +21,25 @@ class Recipe:
     stages: dict[str, tuple[Step, ...]]
     """In the order in which they run."""
 
+    @property
+    def steps(self) -> list[Step]:
+        return [step for stage in self.stages.values() for step in stage]
+
     def relation(self) -> Relation:
         """How the result of all stages stands for the source."""
-        steps = [step for stage in self.stages.values() for step in stage]
-        return Chain([relation for step in steps for relation in step.relations()])
+        return Chain([relation for step in self.steps for relation in step.relations()])
 
 
 @lru_cache(maxsize=64)
-def make_recipe(options: Options) -> Recipe:
+def make_recipe(options: Options, *, alone: bool = True) -> Recipe:
+    """Unless the model is `alone`, the names of inputs and sizes may be meant for other models."""
     try:
-        return _make_recipe(options)
+        return _make_recipe(options, alone)
     except PassSpecError as error:
         raise UsageError(str(error)) from None
 
 
-def _make_recipe(options: Options) -> Recipe:
+def _make_recipe(options: Options, alone: bool) -> Recipe:
     config = PassConfig()
     config.enable(*options.enable)
     if both := [name for name in options.disable if config.is_enabled(name)]:
@@ -50,9 +56,28 @@ def _make_recipe(options: Options) -> Recipe:
     return Recipe(
         {
             "validate": (Step.of("validate"),),
+            "interface": tuple(_interface_steps(options, alone)),
             "optimize": _reaching(options.opset, steps),
+            "finish": tuple(_finishing_steps(options)),
         }
     )
+
+
+def _interface_steps(options: Options, alone: bool) -> Iterator[Step]:
+    if options.input_shape or options.dim:
+        shapes, dims = parse_shapes(options.input_shape), parse_dims(options.dim)
+        yield Step.of("set-input-shapes", shapes=shapes, dims=dims, missing_ok=not alone)
+    if options.inputs or options.outputs:
+        yield Step.of("cut-graph", inputs=options.inputs, outputs=options.outputs)
+    if options.keep:
+        yield Step.of("keep-tensors", patterns=options.keep)
+
+
+def _finishing_steps(options: Options) -> Iterator[Step]:
+    if options.keep:
+        yield Step.of("release-tensors")
+    if options.input_shape or options.dim:  # Inference proves more of a simpler graph.
+        yield Step.of("declare-output-shapes")
 
 
 def _reaching(opset: int | None, steps: list[Step]) -> tuple[Step, ...]:

@@ -1,7 +1,7 @@
 """The stages that every model goes through, whether it is a file or a message in memory."""
 
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from typing import Protocol, TypeVar
 
@@ -9,10 +9,10 @@ from graphmill.ir import Graph, ModelError
 from graphmill.passes import Record, Step
 from graphmill.passes.opsets.advice import better_opset
 from graphmill.pipeline.child import report
-from graphmill.pipeline.recipe import Recipe, make_recipe
+from graphmill.pipeline.recipe import make_recipe
 from graphmill.planning.errors import UsageError
 from graphmill.planning.options import Options
-from graphmill.planning.results import ModelResult, PassResult, Status
+from graphmill.planning.results import Declined, ModelResult, PassResult, RuleResult, Status
 from graphmill.runtime.session import CPU, check_provider
 from graphmill.runtime.verdict import Outcome, Settings, Verdict
 
@@ -31,7 +31,7 @@ class Runner(Protocol):
     """Holds one model and does the pipeline's work on it: in memory, or as cached tasks."""
 
     def load(self) -> dict[str, int]:
-        """Import the source, and count its operators."""
+        """Import the source, or start from it again, and count its operators."""
 
     def run_step(self, step: Step) -> StepOutcome: ...
 
@@ -53,28 +53,43 @@ def check_options(options: Options) -> None:
             raise UsageError(str(error)) from None
 
 
-def transform(runner: Runner, recipe: Recipe, result: ModelResult) -> None:
-    """Import the model and run the recipe, noting in `result` what happens."""
+def transform(runner: Runner, steps: Iterable[Step], result: ModelResult) -> None:
+    """Import the model and run the steps, noting in `result` what happens, and nothing earlier."""
+    result.passes, result.rules, result.warnings = [], {}, []
     operators = result.operators_before = runner.load()
     result.nodes_before = sum(operators.values())
-    for steps in recipe.stages.values():
-        for step in steps:
-            report(step.name)
-            start = time.perf_counter()
-            outcome = runner.run_step(step)
-            record, operators = outcome.record, outcome.operators
-            result.passes.append(
-                PassResult(
-                    name=step.name,
-                    seconds=time.perf_counter() - start,
-                    cached=outcome.cached,
-                    nodes_after=sum(operators.values()),
-                    **record.model_dump(include={"changed", "fired", "declined", "results"}),
-                )
+    for step in steps:
+        report(step.name)
+        start = time.perf_counter()
+        outcome = runner.run_step(step)
+        record, operators = outcome.record, outcome.operators
+        result.passes.append(
+            PassResult(
+                name=step.name,
+                seconds=time.perf_counter() - start,
+                cached=outcome.cached,
+                nodes_after=sum(operators.values()),
+                **record.model_dump(include={"changed", "fired", "declined", "results"}),
             )
-            _warn(result, record.notes)
+        )
+        _tally(result.rules, record)
+        _warn(result, record.notes)
     result.operators_after, result.nodes_after = operators, sum(operators.values())
     result.better_opset = better_opset([step.declined for step in result.passes], operators)
+
+
+def _tally(rules: dict[str, RuleResult], record: Record) -> None:
+    for name in rules.keys() & record.tried:
+        rules[name].declined = []
+        if not rules[name].fired:
+            del rules[name]
+    for name, count in record.fired.items():
+        rules.setdefault(name, RuleResult()).fired += count
+    for name, reasons in record.declined.items():
+        rules.setdefault(name, RuleResult()).declined = [
+            Declined(reason=reason, nodes=nodes, example=record.examples[name][reason])
+            for reason, nodes in sorted(reasons.items(), key=lambda item: (-item[1], item[0]))
+        ]
 
 
 def settings_of(options: Options, threads: int) -> Settings:

@@ -21,3 +21,5 @@ class Job(BaseModel):
     samples: tuple[Path, ...] = ()
     """The files of `NAME.inputs`, sorted."""
     options: Options = Options()
+    alone: bool = True
+    """Whether the source has no other models, which the names in the options could be meant for."""

@@ -3,9 +3,10 @@
 from collections.abc import Callable, Mapping
 from pathlib import Path
 
-from pydantic import BaseModel, ConfigDict, Field, ValidationError, field_validator
+from pydantic import BaseModel, ConfigDict, Field, ValidationError, ValidationInfo, field_validator
 
 from graphmill.planning.errors import UsageError
+from graphmill.planning.sizes import parse_dims, parse_shapes
 
 SCHEDULING_OPTIONS = ("only", "exclude", "jobs", "timeout", "direct", "force", "cache_dir")
 """These change no model's result. A change to any other option makes every output stale."""
@@ -26,6 +27,17 @@ class Options(BaseModel):
     """Passes and rules to switch off: `A,B`."""
     opset: int | None = None
     """Convert to this opset, up or down. The default keeps each model's own."""
+
+    input_shape: tuple[str, ...] = ()
+    """Fix an input's sizes: `NAME:1,3,224,224`. A name or `?` leaves a size dynamic."""
+    dim: tuple[str, ...] = ()
+    """Fix the input sizes of one name, `batch=1`, or declare them equal: `mask_length=length`."""
+    inputs: tuple[str, ...] = ()
+    """Cut the graph, so that it starts at these tensors: `NAME` or `NAME:DTYPE`."""
+    outputs: tuple[str, ...] = ()
+    """Cut the graph, so that it ends at these tensors: `NAME` or `NAME:DTYPE`."""
+    keep: tuple[str, ...] = ()
+    """Tensors whose names match one of these globs keep their names and values."""
 
     verify: bool = True
     """Run source and result in onnxruntime and compare them before publishing."""
@@ -55,10 +67,37 @@ class Options(BaseModel):
     cache_dir: Path | None = None
     """The folder of the cache. The default is under GRAPHMILL_HOME."""
 
-    @field_validator("enable", "disable", "only", "exclude", mode="before")
+    @field_validator(
+        "enable", "disable", "inputs", "outputs", "keep", "only", "exclude", mode="before"
+    )
     @classmethod
     def _one_or_several(cls, value: object) -> object:
         return (value,) if isinstance(value, str) else value
+
+    @field_validator("input_shape", "dim", mode="before")
+    @classmethod
+    def _text_or_mapping(cls, value: object) -> object:
+        if not isinstance(value, Mapping):
+            return (value,) if isinstance(value, str) else value
+        return [
+            f"{name}:{','.join('?' if size is None else str(size) for size in sizes)}"
+            if isinstance(sizes, list | tuple)
+            else f"{name}={sizes}"
+            for name, sizes in value.items()
+        ]
+
+    @field_validator("input_shape", "dim")
+    @classmethod
+    def _readable(cls, items: tuple[str, ...], info: ValidationInfo) -> tuple[str, ...]:
+        (parse_dims if info.field_name == "dim" else parse_shapes)(items)
+        return tuple(sorted(set(items)))
+
+    @field_validator("strict")
+    @classmethod
+    def _needs_verification(cls, strict: bool, info: ValidationInfo) -> bool:
+        if strict and info.data.get("verify") is False:
+            raise ValueError("it would fail every model, since verification is off; choose one")
+        return strict
 
     @field_validator("enable", "disable")
     @classmethod
@@ -84,5 +123,7 @@ def override(
         nearest = get_close_matches(name, Options.model_fields, n=1)
         hint = f'; did you mean "{spell(nearest[0])}"?' if nearest else ""
         raise UsageError(f'unknown option "{spell(name)}"{hint}')
+    if error["type"] == "value_error":
+        raise UsageError(f"{spell(name)}: {error['ctx']['error']}")
     demand = error["msg"].replace("Input", "it").partition(", unable")[0]
     raise UsageError(f"{spell(name)} is {error['input']}, but {demand}")

@@ -73,6 +73,7 @@ def _plan(source: Path, destination: Path, options: Options) -> Plan:
             destination=destination,
             samples=find_samples(path),
             options=options,
+            alone=len(targets) == 1,
         )
         record = read_record(job)
         if record and not options.force and _is_up_to_date(job, record):

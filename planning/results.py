@@ -29,6 +29,21 @@ class PassResult(BaseModel):
     """What passes such as `hash` report."""
 
 
+class Declined(BaseModel):
+    """The nodes that a rule left alone for one reason."""
+
+    reason: str
+    nodes: int
+    example: str
+
+
+class RuleResult(BaseModel):
+    fired: int = 0
+    """In all steps together."""
+    declined: list[Declined] = []
+    """In its last run, so on the final graph. The commonest reason comes first."""
+
+
 class ModelResult(BaseModel):
     """Node counts include bodies, count a local function's call as its body, and omit Constant."""
 
@@ -48,9 +63,11 @@ class ModelResult(BaseModel):
     tasks_run: int = 0
     tasks_cached: int = 0
     disabled_rules: list[str] = []
-    """Rules that were switched off for this model because they changed its results."""
+    """The rules and passes that the safety net switched off for this model."""
     better_opset: int | None = None
     """A higher opset at which more rules would fire, and to which the model can be raised."""
+    rules: dict[str, RuleResult] = {}
+    """The rules and passes that fired or declined."""
     operators_before: dict[str, int] = {}
     operators_after: dict[str, int] = {}
     passes: list[PassResult] = []

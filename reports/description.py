@@ -6,10 +6,12 @@ from pathlib import Path
 from pydantic import BaseModel
 from rich.text import Text
 
-from graphmill.formats.onnx import data_files_of, read_model
-from graphmill.ir import Port
+from graphmill.formats.onnx import data_files_of
+from graphmill.ir import Graph, Port
 from graphmill.ir.census import all_tensors, count_operators
+from graphmill.passes.interface.shapes import SetInputShapes
 from graphmill.reports import figures
+from graphmill.reports.cost import Cost, count_parameters, measure_cost
 from graphmill.reports.terminal import Terminal, cell
 
 _LONGEST_METADATA = 200
@@ -38,6 +40,8 @@ class Description(BaseModel):
     bytes: int
     """With external data."""
     nodes: int
+    parameters: int
+    macs: Cost
     subgraphs: int
     functions: list[str]
     inputs: list[PortFacts]
@@ -51,9 +55,8 @@ class Description(BaseModel):
     metadata: dict[str, str]
 
 
-def describe(path: Path) -> Description:
-    """Reads no weights. Raises ModelError."""
-    model = read_model(path, infer=False)
+def describe(path: Path, model: Graph, sizes: SetInputShapes) -> Description:
+    """Reads no weights, but edits the model to count its work at these sizes."""
     header = model.header
     operators = count_operators(model)
     data = {name: (path.parent / name).stat().st_size for name in data_files_of(path)}
@@ -70,6 +73,7 @@ def describe(path: Path) -> Description:
         producer=f"{header.producer_name} {header.producer_version}".strip(),
         bytes=path.stat().st_size + sum(data.values()),
         nodes=operators.total(),
+        parameters=count_parameters(model),
         subgraphs=sum(graph is not model for graph in model.graphs()),
         functions=[f"{function.domain}.{function.name}" for function in header.functions.values()],
         inputs=[_port_facts(port) for port in model.input_ports],
@@ -79,6 +83,7 @@ def describe(path: Path) -> Description:
         external_data=data,
         doc=header.doc,
         metadata=header.metadata,
+        macs=measure_cost(model, sizes),  # Last, since it edits the model.
     )
 
 
@@ -89,9 +94,11 @@ def print_description(terminal: Terminal, model: Description) -> None:
         "Opsets": ", ".join(f"{domain} {version}" for domain, version in model.opsets.items()),
         "Producer": model.producer,
         "Nodes": model.nodes,
+        "Parameters": f"{model.parameters:,}",
+        "MACs": str(model.macs),
         "Subgraphs": model.subgraphs,
         "Functions": len(model.functions),
-        "Doc": _abridged(model.doc),
+        "Doc": abridged(model.doc),
     }
     terminal.lines([cell(model.name, "bold")])
     terminal.lines([cell(f"{label:12}{fact}") for label, fact in facts.items() if fact])
@@ -110,7 +117,7 @@ def print_description(terminal: Terminal, model: Description) -> None:
         ("External data", "Size"): [
             (name, figures.size(size)) for name, size in model.external_data.items()
         ],
-        ("Metadata", "Value"): [(key, _abridged(text)) for key, text in model.metadata.items()],
+        ("Metadata", "Value"): [(key, abridged(text)) for key, text in model.metadata.items()],
     }
     for header, rows in tables.items():
         if rows:
@@ -130,7 +137,7 @@ def _port_facts(port: Port) -> PortFacts:
     )
 
 
-def _abridged(text: str) -> str:
+def abridged(text: str) -> str:
     """Some models carry a whole vocabulary here."""
     if len(text) <= _LONGEST_METADATA:
         return text

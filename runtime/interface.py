@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
 
 from graphmill.ir import Declared, DType, Graph, Port
-from graphmill.runtime.data import Outputs
+from graphmill.runtime.data import Outputs, Sample
 
 
 @dataclass(frozen=True)
@@ -37,6 +37,23 @@ class Interface:
     def of(model: Graph) -> Interface:
         ports = model.input_ports, model.output_ports
         return Interface(*(tuple(map(Slot.of, side)) for side in ports))
+
+    def admits(self, sample: Sample, equal_dims: Collection[str]) -> bool:
+        """Whether the sample has the declared shapes, and one size for each of these names."""
+        sizes: dict[str, int] = {}
+        for slot in self.inputs:
+            if not isinstance(data := sample.get(slot.name), np.ndarray):
+                continue
+            if not _allows(slot.declared, data.shape):
+                return False
+            for dim, size in zip(slot.declared.dims or (), data.shape, strict=False):
+                if (
+                    isinstance(dim, str)
+                    and dim in equal_dims
+                    and sizes.setdefault(dim, size) != size
+                ):
+                    return False
+        return True
 
     def fault(self, result: Interface) -> str | None:
         """The first way in which the result's inputs and outputs are not these."""

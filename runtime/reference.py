@@ -2,13 +2,16 @@
 
 from __future__ import annotations
 
+import json
 import math
 import tempfile
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
+
+from blake3 import blake3
 
 from graphmill.formats.onnx import write_model
 from graphmill.runtime.comparison import Tolerance, compare, is_telling
@@ -35,26 +38,52 @@ class Reference:
         source: Subject,
         settings: Settings,
         samples: Mapping[str, Sample],
-        entry: Path | None = None,
+        relation: Relation = SAME_INTERFACE,
+        cache: tuple[Path, str] | None = None,
     ) -> None:
-        """`samples` go by their labels; without any they are made up. `entry` is a cache file."""
+        """`samples` go by their labels; if none suits the relation they are made up.
+
+        `cache` is a folder, and a key that covers the source, the settings and the samples.
+        """
         check_provider(settings.provider)
         self._source = source
         self._settings = settings
-        self._samples = samples
-        self._entry = entry
+        self._original = Interface.of(source.graph)
+        self._relation = relation.bind(source.graph)
+        self._bound = Interface.of(source.graph)
+        self._equal_dims = source.graph.header.marks.get("equal_dims", [])
+        self._samples = {label: s for label, s in samples.items() if self._admits(s)}
+        self._warnings = _unfit_samples(len(samples), len(self._samples))
+        self._entry = None
+        if cache is not None:
+            key = json.dumps([cache[1], repr(self._bound), self._equal_dims])
+            self._entry = cache[0] / f"{blake3(key.encode()).hexdigest()}.npz"
 
-    def check(self, result: Subject, relation: Relation = SAME_INTERFACE) -> Verdict:
-        warnings: list[str] = []
-        verdict = self._judge(result, relation, warnings)
+    def check(self, result: Subject) -> Verdict:
+        warnings = list(self._warnings)
+        verdict = self._judge(result, self._relation, warnings)
         return replace(verdict, warnings=warnings)
+
+    def _admits(self, sample: Sample) -> bool:
+        return self._bound.admits(sample, self._equal_dims)
+
+    @property
+    def _is_tapped(self) -> bool:
+        return self._bound.outputs != self._original.outputs
+
+    @cached_property
+    def _source_fails_checker(self) -> bool:
+        if not self._is_tapped:
+            return self._source.checker_fault is not None
+        with self._runnable(self._source) as model:  # The rank of a tapped tensor may be unknown.
+            return Subject(model, self._source.graph).checker_fault is not None
 
     def _judge(self, result: Subject, relation: Relation, warnings: list[str]) -> Verdict:
         if fault := result.checker_fault:
-            if not self._source.checker_fault:
+            if not self._source_fails_checker:
                 return Verdict(Outcome.DIFFERENT, f"the result fails ONNX's checker: {fault}")
             warnings.append(f"the result fails ONNX's checker, as its source does: {fault}")
-        wanted = relation.interface(Interface.of(self._source.graph))
+        wanted = relation.interface(self._bound)
         if fault := wanted.fault(Interface.of(result.graph)):
             return Verdict(Outcome.DIFFERENT, fault)
 
@@ -81,11 +110,11 @@ class Reference:
         optimize = result.quantizes and not self._source.quantizes
         tolerance = self._tolerance(result)
         errors: dict[str, float] = {}
-        with self._seeded(result) as model:
+        with self._runnable(result) as model:
             session = self._open(model, optimize=optimize)
             for run in recording.runs:
                 try:
-                    outputs = session.run(relation.feed(run.sample))
+                    outputs = session.run(relation.feed(run.sample, run.outputs))
                 except RunError as error:
                     reason = f"the result fails on {run.label}: {error}"
                     return Verdict(Outcome.DIFFERENT, reason, failing_sample=run.sample)
@@ -109,7 +138,7 @@ class Reference:
     def _recording(self) -> Recording:
         if self._entry and (cached := load_recording(self._entry)):
             return cached
-        with self._seeded(self._source) as model:
+        with self._runnable(self._source) as model:
             try:
                 recording = self._record(model)
             except RunError as error:
@@ -120,11 +149,13 @@ class Reference:
         return recording
 
     def _record(self, model: Path | bytes) -> Recording:
-        tryout = _Tryout(self._open(model))
+        tryout = _Tryout(self._open(model), self._admits)
         if self._samples:
             recording = tryout.given(self._samples)
         else:
-            recording = tryout.chosen(synthesize(self._source.graph, self._settings.seed, tryout))
+            loose = {slot.name: slot.declared.dims or () for slot in self._original.inputs}
+            made = synthesize(self._source.graph, self._settings.seed, tryout, loose)
+            recording = tryout.chosen(made)
         if tryout.count > len(recording.runs) > 0 and self._source.is_random:
             # Each run advances the generators, and a result will see only the runs that were kept.
             del tryout
@@ -134,14 +165,14 @@ class Reference:
         return replace(recording, warnings=recording.warnings + _idle_outputs(recording.runs))
 
     @contextmanager
-    def _seeded(self, subject: Subject) -> Iterator[Path | bytes]:
-        """The model itself, or a copy of it if it has random operators to seed."""
-        if not subject.draws:
+    def _runnable(self, subject: Subject) -> Iterator[Path | bytes]:
+        """The model itself, or a copy if it has random operators to seed or has gained outputs."""
+        if not subject.draws and not (subject is self._source and self._is_tapped):
             yield subject.serialized
             return
         seed_draws(subject.draws, self._source.draws, self._settings.seed)
         with tempfile.TemporaryDirectory(prefix="graphmill-") as folder:
-            yield write_model(subject.graph, Path(folder, "seeded.onnx"))[-1]
+            yield write_model(subject.graph, Path(folder, "model.onnx"))[-1]
 
     def _open(self, model: Path | bytes, *, optimize: bool = False) -> Session:
         provider, threads = self._settings.provider, self._settings.threads
@@ -164,13 +195,16 @@ class Reference:
 class _Tryout:
     """Runs the source on samples that it may reject."""
 
-    def __init__(self, session: Session) -> None:
+    def __init__(self, session: Session, admits: Callable[[Sample], bool]) -> None:
         self.count = 0
+        self._admits = admits
         self._session = session
         self._ran: list[tuple[Sample, Outputs]] = []
         self._first_error = ""
 
     def __call__(self, sample: Sample) -> float | None:
+        if not self._admits(sample):
+            return None
         try:
             self._ran.append((sample, self._run(sample)))
         except RunError as error:
@@ -215,6 +249,14 @@ def _first_fault(
         if difference.fault:
             faults.append(f'"{name}" {difference.fault}')
     return faults[0] if faults else None
+
+
+def _unfit_samples(given: int, fitting: int) -> list[str]:
+    if fitting == given:
+        return []
+    if not fitting:
+        return ["no sample has the new input shapes, so verification uses synthesized ones"]
+    return [f"only {fitting} of {given} samples have the new input shapes; the others are skipped"]
 
 
 def _telling_share(outputs: Outputs) -> float:

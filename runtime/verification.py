@@ -29,6 +29,9 @@ __all__ = [
     "Settings",
     "Subject",
     "Verdict",
+    "check_file",
+    "check_proto",
+    "open_proto_reference",
     "open_reference",
     "verify",
     "verify_protos",
@@ -47,13 +50,22 @@ def verify(
 ) -> Verdict:
     """Raises ModelError for a source or sample that cannot be read, or a missing provider."""
     reference = open_reference(
-        source, settings, samples=samples, cache=cache, source_digest=source_digest
+        source,
+        settings,
+        samples=samples,
+        cache=cache,
+        source_digest=source_digest,
+        relation=relation,
     )
+    return check_file(reference, result)
+
+
+def check_file(reference: Reference, result: Path) -> Verdict:
     try:
         subject = Subject.read(result)
     except ModelError as error:
         return _unreadable(error)
-    return reference.check(subject, relation)
+    return reference.check(subject)
 
 
 def open_reference(
@@ -63,6 +75,7 @@ def open_reference(
     samples: Sequence[Path] = (),
     cache: Path | None = None,
     source_digest: str | None = None,
+    relation: Relation = SAME_INTERFACE,
 ) -> Reference:
     """The source's outputs are kept in the folder `cache` if there is a digest to find them by."""
     subject = Subject.read(source)
@@ -70,10 +83,10 @@ def open_reference(
     labels = [f"sample {path.name}" for path in samples]
     if len(set(labels)) < len(labels):
         labels = [f"sample {path}" for path in samples]
-    entry = None
+    keyed = None
     if cache is not None and source_digest is not None:
-        entry = cache / f"{_cache_key(source_digest, samples, labels, settings)}.npz"
-    return Reference(subject, settings, dict(zip(labels, loaded, strict=True)), entry)
+        keyed = cache, _cache_key(source_digest, samples, labels, settings)
+    return Reference(subject, settings, dict(zip(labels, loaded, strict=True)), relation, keyed)
 
 
 def verify_protos(
@@ -85,17 +98,32 @@ def verify_protos(
 ) -> Verdict:
     """The same for models in memory, which are not changed."""
     with ExitStack() as stack:
-        source = _in_memory(before, stack)
-        fitted = {
-            f"sample {number}": fit_sample(sample, source.graph, f"sample {number}")
-            for number, sample in enumerate(samples, 1)
-        }
-        reference = Reference(source, settings, fitted)
+        return check_proto(open_proto_reference(before, settings, samples, relation, stack), after)
+
+
+def open_proto_reference(
+    model: onnx.ModelProto,
+    settings: Settings,
+    samples: Sequence[Sample],
+    relation: Relation,
+    stack: ExitStack,
+) -> Reference:
+    """The reference lasts as long as the stack."""
+    source = _in_memory(model, stack)
+    fitted = {
+        f"sample {number}": fit_sample(sample, source.graph, f"sample {number}")
+        for number, sample in enumerate(samples, 1)
+    }
+    return Reference(source, settings, fitted, relation)
+
+
+def check_proto(reference: Reference, after: onnx.ModelProto) -> Verdict:
+    with ExitStack() as stack:
         try:
             result = _in_memory(after, stack)
         except ModelError as error:
             return _unreadable(error)
-        return reference.check(result, relation)
+        return reference.check(result)
 
 
 def _unreadable(error: ModelError) -> Verdict:

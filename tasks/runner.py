@@ -51,6 +51,7 @@ class TaskRunner:
         """Those that led from the source to that graph."""
 
     def load(self) -> dict[str, int]:
+        self._graph, self._steps = None, []
         return self._recovering(self._import).operators
 
     def run_step(self, step: Step) -> StepOutcome:

@@ -5,6 +5,7 @@ from collections.abc import Callable, Sequence
 from cyclopts import App, CycloptsError, Parameter, UnusedCliTokensError
 
 import graphmill
+from graphmill.cli.diff import diff
 from graphmill.cli.flags import unset_empty_variables
 from graphmill.cli.inspect import inspect
 from graphmill.cli.optimize import optimize
@@ -17,7 +18,7 @@ from graphmill.reports.terminal import Terminal, cell
 FAILED = 1
 USAGE_ERROR = 2
 
-_COMMANDS: tuple[Callable[..., int | None], ...] = (optimize, passes, inspect, verify, ui)
+_COMMANDS: tuple[Callable[..., int | None], ...] = (optimize, passes, inspect, diff, verify, ui)
 
 
 def run(arguments: Sequence[str]) -> int:

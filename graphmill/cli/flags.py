@@ -12,9 +12,10 @@ from graphmill.planning.options import COMPARING_OPTIONS, SCHEDULING_OPTIONS, Op
 Command = TypeVar("Command", bound=Callable[..., int])
 
 _RECIPE = Group("Passes", sort_key=1)
-VERIFICATION = Group("Verification", sort_key=2)
-_SCHEDULING = Group("Running", sort_key=3)
-OUTPUT = Group("Output", sort_key=4)
+_INTERFACE = Group("Interface", sort_key=2)
+VERIFICATION = Group("Verification", sort_key=3)
+_SCHEDULING = Group("Running", sort_key=4)
+OUTPUT = Group("Output", sort_key=5)
 
 AsJson = Annotated[
     bool, Parameter(name="--json", group=OUTPUT, show_default=False, help="Print JSON instead.")
@@ -24,6 +25,11 @@ _METAVARS = {
     "passes": "LIST",
     "enable": "NAMES",
     "disable": "NAMES",
+    "input_shape": "NAME:SIZES",
+    "dim": "NAME=SIZE",
+    "inputs": "NAMES",
+    "outputs": "NAMES",
+    "keep": "GLOB",
     "provider": "NAME",
     "only": "GLOB",
     "exclude": "GLOB",
@@ -70,6 +76,8 @@ def _flag(name: str) -> inspect.Parameter:
     field = Options.model_fields[name]
     if name in SCHEDULING_OPTIONS:
         group = _SCHEDULING
+    elif name in ("input_shape", "dim", "inputs", "outputs", "keep"):
+        group = _INTERFACE
     else:
         group = VERIFICATION if name in ("verify", "strict", *COMPARING_OPTIONS) else _RECIPE
     settings = Parameter(

@@ -5,20 +5,31 @@ from typing import Annotated
 
 from cyclopts import Parameter
 
-from graphmill.cli.flags import AsJson
+from graphmill.cli.flags import AsJson, option_flags, options_from
+from graphmill.planning.sizes import parse_dims, parse_shapes
 from graphmill.planning.sources import require_file
 from graphmill.reports.terminal import Terminal
 
 
+@option_flags(("input_shape", "dim"))
 def inspect(
-    model: Annotated[Path, Parameter(help="An ONNX file.")], /, *, as_json: AsJson = False
-) -> None:
-    """Show a model's format, interface, operators, weights and metadata."""
+    model: Annotated[Path, Parameter(help="An ONNX file.")],
+    /,
+    *,
+    as_json: AsJson = False,
+    **flags: object,
+) -> int:
+    """Show a model's format, interface, operators, weights, cost and metadata."""
+    options = options_from(flags)
     require_file(model)
+    from graphmill.formats.onnx import read_model
+    from graphmill.passes.interface.shapes import SetInputShapes
     from graphmill.reports.description import describe, print_description
 
-    description = describe(model)
+    sizes = SetInputShapes(shapes=parse_shapes(options.input_shape), dims=parse_dims(options.dim))
+    description = describe(model, read_model(model, infer=False), sizes)
     if as_json:
         Terminal().json(description.model_dump())
     else:
         print_description(Terminal(), description)
+    return 0

@@ -1,6 +1,7 @@
 """`graphmill optimize`."""
 
 import sys
+from collections.abc import Sequence
 from contextlib import AbstractContextManager, redirect_stdout
 from typing import Annotated
 
@@ -8,14 +9,26 @@ from cyclopts import Parameter
 
 from graphmill.api.zoo import run_zoo
 from graphmill.cli.flags import OUTPUT, AsJson, option_flags, options_from
+from graphmill.planning.errors import UsageError
 from graphmill.planning.options import Options
 from graphmill.planning.plan import Plan
 from graphmill.planning.results import Listener
+from graphmill.reports.rules import print_rules
 from graphmill.reports.summary import print_summary
 from graphmill.reports.terminal import Terminal
 
 Verbose = Annotated[
     bool, Parameter(group=OUTPUT, show_default=False, help="Let Prefect's logging through.")
+]
+
+Explain = Annotated[
+    tuple[str, ...] | None,
+    Parameter(
+        group=OUTPUT,
+        metavar="[RULES]",
+        consume_multiple=True,
+        help="Show how often each rule fired and why it declined, or only these rules.",
+    ),
 ]
 
 
@@ -25,6 +38,7 @@ def optimize(
     destination: Annotated[str, Parameter(help="The file or folder to write.")],
     /,
     *,
+    explain: Explain = None,
     as_json: AsJson = False,
     verbose: Verbose = False,
     **flags: object,
@@ -39,9 +53,24 @@ def optimize(
         return show_progress(terminal, plan)
 
     with redirect_stdout(sys.stderr):  # A plug-in may print.
+        rules = _rule_names(explain or ())
         result = run_zoo(source, destination, options_from(flags), follow, verbose=verbose)
     if as_json:
         Terminal().json(result.model_dump(mode="json"))
     else:
+        if explain is not None:
+            print_rules(Terminal(), result, rules)
         print_summary(Terminal(), result)
     return 1 if result.failed else 0
+
+
+def _rule_names(items: Sequence[str]) -> list[str]:
+    if not items:
+        return []
+    from graphmill.passes import PassSpecError, find_pass
+
+    names = [name.strip() for item in items for name in item.split(",") if name.strip()]
+    try:
+        return [find_pass(name).type_info.name for name in names]
+    except PassSpecError as error:
+        raise UsageError(str(error)) from None

@@ -31,6 +31,9 @@ class PassProperty(Flag):
     """The files that it lists in the recorder are cached, and restored on a hit."""
     CHANGES_INTERFACE = auto()
     """Its `relation` says how to verify the result. All other passes keep the interface."""
+    ESSENTIAL = auto()
+    """It is no optimization, so a model fails rather than be published without it.
+    That also holds for every pass that changes the interface."""
 
 
 @dataclass(frozen=True)
@@ -96,6 +99,10 @@ class PassBase:
     def get_property(self, mask: PassProperty) -> bool:
         """True if all of the mask is set."""
         return mask in self.properties
+
+    @classmethod
+    def is_essential(cls) -> bool:
+        return bool(cls.properties & (PassProperty.ESSENTIAL | PassProperty.CHANGES_INTERFACE))
 
     def get_pass_config(self) -> PassConfig:
         return self._config

@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import json
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -27,13 +28,21 @@ class Record(BaseModel):
     fired: dict[str, int] = {}
     declined: dict[str, dict[str, int]] = {}
     """For each rule and reason, the number of nodes."""
+    examples: dict[str, dict[str, str]] = {}
+    """For each rule and reason, one of those nodes."""
+    tried: list[str] = []
+    """The rules and passes that ran. What they declined in earlier runs no longer holds."""
+    changes: int = 0
+    """Each firing of a rule counts, and each run of another optimization that changed the model."""
+    last_change: tuple[str, str] | None = None
+    """The pass that made it, and its rule, or else its own name again."""
     notes: list[str] = []
     results: dict[str, JsonValue] = {}
     files: list[Path] = []
 
 
 class Recorder:
-    def __init__(self) -> None:
+    def __init__(self, max_changes: int | None = None) -> None:
         self.fired: Counter[str] = Counter()
         self.declined: dict[str, dict[str, dict[str, None]]] = defaultdict(
             lambda: defaultdict(dict)
@@ -45,6 +54,37 @@ class Recorder:
         """What passes have found out, each under its name."""
         self.files: list[Path] = []
         """What passes with `WRITES_FILES` have written."""
+        self.pass_name = ""
+        """The innermost pass that is running."""
+        self._is_essential = False
+        self._tried: dict[str, None] = {}
+        self._changes: list[tuple[str, str]] = []
+        self._max_changes = max_changes
+
+    @property
+    def is_spent(self) -> bool:
+        """Whether the model must stay as it is, since a search for a faulty change stops here."""
+        limit = self._max_changes
+        return limit is not None and len(self._changes) >= limit and not self._is_essential
+
+    @contextmanager
+    def running(self, name: str, *, essential: bool) -> Iterator[None]:
+        """The changes of an essential pass are neither counted nor limited."""
+        outer = self.pass_name, self._is_essential
+        self.pass_name, self._is_essential = name, essential or self._is_essential
+        try:
+            yield
+        finally:
+            self.pass_name, self._is_essential = outer
+
+    def begin(self, rule: str) -> None:
+        """The rule or pass looks at the whole model anew, so its earlier declines are void."""
+        self._tried[rule] = None
+        self.declined.pop(rule, None)
+
+    def change(self, rule: str) -> None:
+        if not self._is_essential and not self.is_spent:
+            self._changes.append((self.pass_name, rule))
 
     def fire(self, rule: str) -> None:
         self.fired[rule] += 1
@@ -61,10 +101,18 @@ class Recorder:
             rule: {reason: len(nodes) for reason, nodes in reasons.items()}
             for rule, reasons in self.declined.items()
         }
+        examples = {
+            rule: {reason: next(iter(nodes)) for reason, nodes in reasons.items()}
+            for rule, reasons in self.declined.items()
+        }
         return Record(
             changed=changed,
             fired=self.fired,
             declined=declined,
+            examples=examples,
+            tried=list(self._tried),
+            changes=len(self._changes),
+            last_change=self._changes[-1] if self._changes else None,
             notes=self.notes,
             results=self.results,
             files=self.files,

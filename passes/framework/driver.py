@@ -2,17 +2,17 @@
 
 from __future__ import annotations
 
-from collections import Counter, defaultdict, deque
+from collections import defaultdict, deque
 from collections.abc import Sequence
 
 import numpy as np
 
-from graphmill.ir import Graph, Node
+from graphmill.ir import Graph, ModelError, Node
 from graphmill.ir.builder import NotExpressible
 from graphmill.ir.inference import refresh_node, refresh_shapes
 from graphmill.passes.framework.change import Change
 from graphmill.passes.framework.context import PassContext
-from graphmill.passes.framework.errors import PassRefused
+from graphmill.passes.framework.errors import RuleError
 from graphmill.passes.framework.match import Decline, Match
 from graphmill.passes.framework.matcher import MatcherPass
 from graphmill.passes.patterns.language import Binding, kind_of
@@ -26,6 +26,7 @@ class Driver:
         self._context, self._backward = context, backward
         self._rules: dict[str, list[MatcherPass]] = defaultdict(list)
         for rule in rules:
+            context.recorder.begin(rule.name)
             for op in rule.pattern.roots() or ():
                 self._rules[op].append(rule)
         self._candidates: dict[tuple[str, ...], list[MatcherPass]] = {}
@@ -85,11 +86,20 @@ class Driver:
 
     def _find_change(self, node: Node) -> Change | None:
         """The change of the first rule that fires."""
-        if node.outputs and node.op in self._rules:
-            for rule in self._rules_for(node):
-                if change := self._try(rule, node):
-                    self._count(rule, node)
-                    return change
+        recorder = self._context.recorder
+        if not node.outputs or node.op not in self._rules or recorder.is_spent:
+            return None
+        for rule in self._rules_for(node):
+            try:
+                change = self._try(rule, node)
+            except (ModelError, OSError, MemoryError):
+                raise  # A refusal, or the machine's fault.
+            except Exception as error:
+                problem = f'node "{node.label}" raises {type(error).__name__} ({str(error)[:200]})'
+                raise RuleError(problem, recorder.pass_name, [rule.name]) from error
+            if change:
+                self._count(rule, node)
+                return change
         return None
 
     def _rules_for(self, node: Node) -> list[MatcherPass]:
@@ -136,8 +146,11 @@ class Driver:
         return str(outcome)
 
     def _count(self, rule: MatcherPass, node: Node) -> None:
-        self._context.recorder.fire(rule.name)
+        recorder = self._context.recorder
+        recorder.fire(rule.name)
+        recorder.change(rule.name)
         self._fired.append(rule.name)
         if len(self._fired) > self._limit:
-            recent = Counter(self._fired[-_SPARE_FIRINGS // 2 :])
-            raise PassRefused(node, f"rules undo each other for ever: {', '.join(sorted(recent))}")
+            recent = sorted(set(self._fired[-_SPARE_FIRINGS // 2 :]))
+            problem = f'node "{node.label}": rules undo each other for ever'
+            raise RuleError(problem, recorder.pass_name, recent)

@@ -18,6 +18,19 @@ class PassRefused(ModelError):
         self.reason = reason
 
 
+class RuleError(ModelError):
+    """A rule raised an exception, which is the cause of this one, or rules undo each other."""
+
+    def __init__(self, problem: str, pass_name: str, rules: Sequence[str]) -> None:
+        super().__init__(problem, pass_name, rules)
+        self.problem = problem
+        self.pass_name = pass_name
+        self.rules = list(rules)
+
+    def __str__(self) -> str:
+        return f"{self.problem}: {', '.join(self.rules)}"
+
+
 class PostconditionError(ModelError):
     """A pass left a graph that is not valid."""
 

@@ -74,7 +74,7 @@ class Manager:
     def _run(self, current: PassBase, model: Graph, context: PassContext) -> bool:
         runner = current if isinstance(current, ModelPass) else GraphRewrite.of(current)
         runner.context = context
-        if not runner.run_on_model(model):
+        if not _run_recorded(current.name, runner, model):
             return False
         if current.get_property(PassProperty.CHANGE_DYNAMIC_STATE):
             infer_shapes(model)
@@ -84,6 +84,19 @@ class Manager:
         if self._validates:
             current.postconditions(model)
         return True
+
+
+def _run_recorded(name: str, runner: ModelPass, model: Graph) -> bool:
+    recorder = runner.context.recorder
+    with recorder.running(name, essential=runner.is_essential()):
+        if type(runner).parts is not PassBase.parts:  # Its parts answer for themselves.
+            return runner.run_on_model(model)
+        if recorder.is_spent:
+            return False
+        recorder.begin(name)
+        if changed := runner.run_on_model(model):
+            recorder.change(name)
+        return changed
 
 
 def _is_dynamic(model: Graph) -> bool:

@@ -37,6 +37,8 @@ class Step(BaseModel):
     disabled: tuple[str, ...] = ()
     checked: bool = True
     """Whether its postconditions are checked. The steps of a composite are checked once, later."""
+    max_changes: int | None = None
+    """It stops after this many of the changes that its `Record` counts. Essential passes go on."""
 
     @model_validator(mode="before")
     @classmethod
@@ -96,7 +98,7 @@ class Step(BaseModel):
         manager.get_pass_config().disable(*self.disabled)
         manager.set_per_pass_validation(self.checked)
         self.register(manager)
-        recorder = Recorder()
+        recorder = Recorder(self.max_changes)
         return recorder.record(manager.run_passes(model, replace(context, recorder=recorder)))
 
 

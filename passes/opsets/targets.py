@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 
 from graphmill.ir import Graph
-from graphmill.passes import ModelPass, register
+from graphmill.passes import ModelPass, PassProperty, register
 from graphmill.passes.opsets.converting import ModelConverter
 
 
@@ -11,6 +11,8 @@ from graphmill.passes.opsets.converting import ModelConverter
 @dataclass(kw_only=True)
 class RaiseOpset(ModelPass):
     """Convert the model up to an opset, unless it is there or higher already."""
+
+    properties = PassProperty.ESSENTIAL
 
     opset: int
     """The version of the standard domain to reach."""
@@ -30,6 +32,8 @@ class LowerOpset(ModelPass):
     Newer operators are decomposed. If some have no older form, the refusal lists them all.
     """
 
+    properties = PassProperty.ESSENTIAL
+
     opset: int
     """The version of the standard domain to reach."""
 
@@ -41,6 +45,8 @@ class LowerOpset(ModelPass):
 class ConvertOpSet3ToOpSet2(ModelPass, name="lower-to-opset17"):
     """Convert the model down to opset 17, as `lower-opset` does."""
 
+    properties = PassProperty.ESSENTIAL
+
     def run_on_model(self, model: Graph) -> bool:
         return _lower(self, model, 17)
 
@@ -48,6 +54,8 @@ class ConvertOpSet3ToOpSet2(ModelPass, name="lower-to-opset17"):
 @register
 class ConvertOpSet2ToOpSet1(ModelPass, name="lower-to-opset13"):
     """Convert the model down to opset 13, as `lower-opset` does."""
+
+    properties = PassProperty.ESSENTIAL
 
     def run_on_model(self, model: Graph) -> bool:
         return _lower(self, model, 13)

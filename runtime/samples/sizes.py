@@ -79,10 +79,25 @@ _LADDER = (
 class Sizes:
     """The ways to size a model's inputs. A guess is a `Tie` and a `Rung`."""
 
-    def __init__(self, inputs: Mapping[str, Dims], hints: Iterable[int], stride: int) -> None:
+    def __init__(
+        self,
+        inputs: Mapping[str, Dims],
+        hints: Iterable[int],
+        stride: int,
+        loose: Mapping[str, Dims],
+    ) -> None:
         """`hints` are sizes that occur near the inputs; `stride` is from `total_stride`."""
         self._inputs = inputs
-        self._axes = [axis for name, dims in inputs.items() for axis in _dynamic_axes(name, dims)]
+        self._axes = [
+            axis
+            for name, dims in inputs.items()
+            for axis in _dynamic_axes(name, _loosened(dims, loose.get(name, ())))
+        ]
+        self._fixed = {
+            axis: size
+            for axis in self._axes
+            if isinstance(size := inputs[axis.input][axis.position], int) and size >= 0
+        }
         self._is_heavy = any(
             math.prod(dim for dim in dims if isinstance(dim, int) and dim > 0) >= _HEAVY_ELEMENTS
             for dims in inputs.values()
@@ -104,7 +119,9 @@ class Sizes:
         others = itertools.count(rung.first + variant * rung.step, rung.step)
         sizes: list[int] = []
         for group in tie.groups:
-            if any(axis.is_batch for axis in group):
+            if fixed := [self._fixed[axis] for axis in group if axis in self._fixed]:
+                sizes.append(fixed[0])
+            elif any(axis.is_batch for axis in group):
                 sizes.append(rung.batch or next(size for size in batches if size not in sizes))
             else:
                 sizes.append(next(size for size in others if not rung.step or size not in sizes))
@@ -113,7 +130,8 @@ class Sizes:
         chosen: dict[str, dict[int, int]] = {name: {} for name in self._inputs}
         for group, size in zip(tie.groups, sizes, strict=True):
             for axis in group:
-                chosen[axis.input][axis.position] = size
+                if axis not in self._fixed:
+                    chosen[axis.input][axis.position] = size
         if any(math.prod(dynamic.values()) > _MAX_ELEMENTS for dynamic in chosen.values()):
             return None
         return {
@@ -155,6 +173,12 @@ def total_stride(model: Graph) -> int:
         stride = own * max((strides.get(value, 1) for value in node.operands), default=1)
         strides |= dict.fromkeys(node.outputs, min(stride, _MAX_STRIDE))
     return max(strides.values(), default=1)
+
+
+def _loosened(dims: Dims, loose: Dims) -> Dims:
+    if len(loose) != len(dims):
+        return dims
+    return tuple(old if isinstance(new, int) else new for old, new in zip(loose, dims, strict=True))
 
 
 def _dynamic_axes(name: str, dims: Dims) -> Iterator[Axis]:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import itertools
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass, replace
 from typing import TypeAlias
 
@@ -27,12 +27,16 @@ _RANKS = (2, 1, 4, 3, 0)
 """What to try for inputs whose rank is not declared."""
 
 
-def synthesize(model: Graph, seed: int = 0, trial: Trial | None = None) -> list[Sample]:
+def synthesize(
+    model: Graph, seed: int = 0, trial: Trial | None = None, loose: Mapping[str, Dims] | None = None
+) -> list[Sample]:
     """Two samples, of different sizes where the model allows; fewer if `trial` rejects the rest.
 
     Without a trial they are the likeliest guesses, which follow the dimensions' names.
+    `loose` is what the inputs declared before some of their sizes were fixed. Its names tell
+    which of the other sizes have to follow those.
     """
-    search = _Search(model, seed, trial or (lambda sample: 1))
+    search = _Search(model, seed, trial or (lambda sample: 1), loose or {})
     first = search.best(search.guesses(), variant=0)
     if first is None:
         return []
@@ -69,7 +73,7 @@ def _in_all_styles(guess: _Guess) -> list[_Guess]:
 
 
 class _Search:
-    def __init__(self, model: Graph, seed: int, trial: Trial) -> None:
+    def __init__(self, model: Graph, seed: int, trial: Trial, loose: Mapping[str, Dims]) -> None:
         self._seed = seed
         self._trial = trial
         self._roles = {port: find_role(port.value) for port in model.input_ports}
@@ -78,7 +82,7 @@ class _Search:
         stride = total_stride(model)
         ranks = _RANKS if any(_declared(port).dims is None for port in fed) else _RANKS[:1]
         self.sizes = {
-            rank: Sizes({port.value.name: _dims(port, rank) for port in fed}, hints, stride)
+            rank: Sizes({port.value.name: _dims(port, rank) for port in fed}, hints, stride, loose)
             for rank in ranks
         }
 

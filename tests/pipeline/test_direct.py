@@ -40,10 +40,13 @@ def test_a_model_is_optimized_verified_and_published(tmp_path):
     assert not any((target.parent / ".graphmill" / "staging").iterdir())
 
 
-@pytest.mark.parametrize("strict", [False, True])
 @pytest.mark.parametrize(
-    ("body", "verify", "reason"),
-    [("y = Relu(x)", False, "verification is off"), (UNRUNNABLE, True, "source does not load")],
+    ("body", "verify", "reason", "strict"),
+    [
+        ("y = Relu(x)", False, "verification is off", False),
+        (UNRUNNABLE, True, "source does not load", False),
+        (UNRUNNABLE, True, "source does not load", True),
+    ],
 )
 def test_what_is_not_compared_is_published_unless_strict(tmp_path, body, verify, reason, strict):
     result, target = build(
@@ -70,7 +73,7 @@ def test_each_kind_of_failure_takes_one_model_and_one_line(tmp_path):
     status, models, errors = finish(start_optimize(tmp_path, *flags))
     reasons = {name: model["reason"] for name, model in models.items()}
     assert status == 1 and "Traceback" not in errors
-    assert set(contents(tmp_path / "out")) == {"fine.onnx"}
+    assert set(contents(tmp_path / "out")) == {"fine.onnx", "wrong.onnx"}
     assert reasons["segfault"].startswith("the worker crashed (Segmentation fault")
     assert reasons["killed"] == 'the worker was killed, perhaps for lack of memory in "misbehave"'
     assert reasons["refused"] == "this model is refused"
@@ -81,7 +84,8 @@ def test_each_kind_of_failure_takes_one_model_and_one_line(tmp_path):
     log, sample = state / "failures" / "bug.onnx.log", state / "failures" / "wrong.onnx.npz"
     assert "is a bug" in reasons["bug"] and log.name in reasons["bug"]
     assert "in run_on_model" in log.read_text()
-    assert '"y"' in reasons["wrong"] and sample.name in reasons["wrong"]
+    [warning] = models["wrong"]["warnings"]
+    assert '"y"' in warning and "after pass misbehave" in warning and sample.name in warning
     assert np.load(sample)["x"].shape[1:] == (48, 4, 4)
     assert not any((state / "staging").iterdir())
 

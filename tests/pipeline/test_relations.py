@@ -17,7 +17,7 @@ class Renaming(Relation):
     def interface(self, before):
         return replace(before, inputs=(replace(before.inputs[0], name=self.new),))
 
-    def feed(self, sample):
+    def feed(self, sample, outputs):
         return {self.new: sample[self.old]}
 
 

@@ -255,7 +255,7 @@ def test_one_reference_checks_several_results_and_takes_a_relation(tmp_path):
             inputs, outputs = before.inputs[0], before.outputs[0]
             return Interface((replace(inputs, name="input"),), (replace(outputs, name="output"),))
 
-        def feed(self, sample):
+        def feed(self, sample, outputs):
             return {"input": sample["x"]}
 
         def expected(self, outputs):
@@ -269,7 +269,8 @@ def test_one_reference_checks_several_results_and_takes_a_relation(tmp_path):
     source.unlink()
     assert reference.check(subject(UNARY % "y = Abs(x)")).outcome is Outcome.DIFFERENT
     renamed = "g (float[N,4] input) => (float[N,4] output) { output = Relu(input) }"
-    assert reference.check(subject(renamed), Renamed()).outcome is Outcome.EQUAL
+    reference = open_reference(save(source, RELU), Settings(), relation=Renamed())
+    assert reference.check(subject(renamed)).outcome is Outcome.EQUAL
 
 
 @pytest.mark.parametrize("external", [False, True])

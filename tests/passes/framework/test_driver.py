@@ -13,7 +13,7 @@ from graphmill.passes import (
     Manager,
     MatcherPass,
     PassContext,
-    PassRefused,
+    RuleError,
     op,
     p,
     rule,
@@ -102,7 +102,7 @@ def test_nested_groups_are_flattened():
 
 
 def test_rules_that_cycle_are_named():
-    with pytest.raises(PassRefused, match="demo-add, demo-sub"):
+    with pytest.raises(RuleError, match="demo-add, demo-sub"):
         rewrite(vector("a = Relu(x) y = Sub(x, a)"), demo_sub, demo_add)
 
 

@@ -1,0 +1,37 @@
+"""`graphmill diff`."""
+
+from pathlib import Path
+from typing import Annotated
+
+from cyclopts import Parameter
+
+from graphmill.cli.flags import AsJson, option_flags, options_from
+from graphmill.planning.sizes import parse_dims, parse_shapes
+from graphmill.planning.sources import require_file
+from graphmill.reports.terminal import Terminal
+
+
+@option_flags(("input_shape", "dim"))
+def diff(
+    a: Annotated[Path, Parameter(help="An ONNX file.")],
+    b: Annotated[Path, Parameter(help="The one to compare it with.")],
+    /,
+    *,
+    as_json: AsJson = False,
+    **flags: object,
+) -> int:
+    """Show how two models differ in interface, operators, cost, weights and named nodes."""
+    options = options_from(flags)
+    require_file(a)
+    require_file(b)
+    from graphmill.passes.interface.shapes import SetInputShapes
+    from graphmill.reports.difference import compare_models, print_difference
+
+    shapes, dims = parse_shapes(options.input_shape), parse_dims(options.dim)
+    # One of the two may have these sizes fixed already, and so lack their names.
+    difference = compare_models(a, b, SetInputShapes(shapes=shapes, dims=dims, missing_ok=True))
+    if as_json:
+        Terminal().json(difference.model_dump())
+    else:
+        print_difference(Terminal(), difference)
+    return 0

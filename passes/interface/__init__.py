@@ -1,0 +1,1 @@
+"""Passes that change or protect what a model shows to its users."""
