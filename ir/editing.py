@@ -82,13 +82,13 @@ def inherit(node: Node, replaced: Iterable[Node], by: str) -> None:
 def remove_dead(nodes: Iterable[Node]) -> list[Value]:
     """Remove those of the nodes that nothing uses, and all that only they needed.
 
-    A node without outputs is there for its effect. Returns the values that lost a user.
+    Returns the values that lost a user.
     """
     touched: list[Value] = []
     pending = list(nodes)
     while pending:
         node = pending.pop()
-        if not node.is_live or not node.outputs or any(value.is_used for value in node.outputs):
+        if not node.is_live or any(value.is_used for value in node.outputs):
             continue
         reads = node.reads()
         discard(node)

@@ -66,7 +66,8 @@ class Inliner:
                 if _needs_declaration(new):
                     new.declared = new.declared or old.declared
             editing.substitute([(old, new)], by=self._by)
-        editing.remove_dead([*self._made, self._node])
+        # A node without outputs is there for its effect.
+        editing.remove_dead([*(node for node in self._made if node.outputs), self._node])
         for value in self._shared:
             if not value.is_used:
                 value.graph.initializers.pop(value, None)

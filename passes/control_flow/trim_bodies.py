@@ -33,6 +33,8 @@ class TrimBodies(ModelPass):
             node.op == "Scan" and node.opset < 9
         ):
             return False
+        if not all(inner.outputs for inner in node.walk()):  # Such a node has an effect.
+            return False
         cut = _BranchCut(node) if node.op == "If" else _LoopCut(node)
         if cut.is_empty() or self.transformation_callback(node):
             return False

@@ -1,7 +1,5 @@
 from dataclasses import dataclass, replace
 
-import pytest
-
 import graphmill
 from graphmill.passes import ModelPass, PassProperty, Relation, register
 from graphmill.testing import parse_proto
@@ -47,6 +45,7 @@ def test_changes_of_the_interface_are_verified_through_their_relations():
     assert (optimized.graph.input[0].name, result.status) == ("b", "verified")
 
 
-def test_a_pass_that_does_not_own_up_to_its_change_fails():
-    with pytest.raises(graphmill.ModelError, match='input "x" is gone'):
-        graphmill.optimize_model(MODEL, passes="demo-secret-rename:old=x:new=a")
+def test_a_pass_that_does_not_own_up_to_its_change_is_left_out():
+    optimized, result = graphmill.optimize_model(MODEL, passes="demo-secret-rename:old=x:new=a")
+    assert (optimized.graph.input[0].name, result.disabled_rules) == ("x", ["demo-secret-rename"])
+    assert result.warnings[0].startswith('input "x" is gone')

@@ -58,3 +58,16 @@ def test_a_tensor_of_a_body_is_kept(condition):
     model, result = graphmill.optimize_model(source, keep="inner", strict=True)
     assert "inner = Identity (x)" in onnx.printer.to_text(model)
     assert not result.warnings
+
+
+def test_a_state_that_only_a_kept_tensor_needs_stays_in_its_loop():
+    source = parse_proto(
+        """g (float[2] x) => (float[2] y) <int64 n = {3}, bool go = {1}> {
+            y, unused = Loop<body = b (int64 i, bool c, float[2] a, float[2] s)
+                => (bool d, float[2] p, float[2] q) { d = Identity(c) p = Sin(a) q = Cos(s) }
+            >(n, go, x, x)
+        }"""
+    )
+    model, result = graphmill.optimize_model(source, keep="q", strict=True)
+    assert "q = Cos (s)" in onnx.printer.to_text(model)
+    assert not result.warnings
