@@ -19,8 +19,8 @@ def attention_gqa(m: Match, q: Value, k: Value, v: Value) -> Value | Decline:
     k, v = unrepeated(k), unrepeated(v)
     if sizes(k)[1] != sizes(v)[1]:
         return Decline("keys and values repeat differently")
-    if m.root.input("past_key") is not None:
-        return Decline("the cache holds repeated heads")
+    if len(m.root.outputs) > 1:
+        return Decline("Attention has a cache of its own")
     return m.op.Attention(q, k, v, *m.root.inputs[3:], **m.root.attrs)
 
 
@@ -57,11 +57,7 @@ _ATTENTION = op.Attention(p.q, p.k, p.v, ...).named("attention").single_use()
 @rule(op.Transpose(_ATTENTION, perm=_SWAP), proves_shape=True)
 def attention_heads(m: Match, attention: Node, q: Value, k: Value, v: Value) -> Value | Decline:
     """Transposes around Attention on [batch, heads, length, width] -> Attention on three axes"""
-    if not q.rank == k.rank == v.rank == 4:
-        return Decline("rank is unknown")
-    heads, groups, width = sizes(q)[1], sizes(k)[1], sizes(v)[3]
-    if not (isinstance(heads, int) and isinstance(groups, int) and isinstance(width, int)):
-        return Decline("the heads are not static")
+    (heads, _), (groups, _), (_, width) = map(_heads_and_width, (q, k, v))
     node = m.node_with_outputs(
         len(attention.outputs),
         "Attention",
@@ -70,18 +66,20 @@ def attention_heads(m: Match, attention: Node, q: Value, k: Value, v: Value) -> 
         **{**attention.attrs, "q_num_heads": heads, "kv_num_heads": groups},
     )
     for old, new in zip(attention.outputs[1:], node.outputs[1:], strict=True):
-        if old.is_used:
-            m.replace(old, new)
-        elif not old.name:
-            raise Decline("an output is left out")
+        m.replace(old, new)
     return m.op.Reshape(node.output, [0, 0, heads, width])
+
+
+def _heads_and_width(x: Value) -> tuple[int, int]:
+    match x.shape:
+        case (_, int(heads), _, int(width)):
+            return heads, width
+    raise Decline("the heads are not static")
 
 
 def _joined(m: Match, x: Value) -> Value:
     """[batch, heads, length, width] as [batch, length, heads * width], without a Transpose."""
-    _, heads, _, width = sizes(x)
-    if not (isinstance(heads, int) and isinstance(width, int)):
-        raise Decline("the heads are not static")
+    heads, width = _heads_and_width(x)
     node = x.producer
     if node and node.op == "Transpose" and node.ints("perm") == _SWAP:
         return flattened_heads(m, node.operands[0], heads * width)
