@@ -99,6 +99,10 @@ def _joined(m: Match, x: Value) -> Value:
 def flattened_heads(m: Match, x: Value, width: int) -> Value:
     """[batch, length, heads, width] with the last two axes as one."""
     split = x.produced_by("Reshape")
-    if split and split.operands[0].shape == (*sizes(x)[:2], width):
-        return split.operands[0]
-    return m.op.Reshape(x, [0, 0, width])
+    if split is None:
+        return m.op.Reshape(x, [0, 0, width])
+    source, target = split.operands
+    if source.shape == (*sizes(x)[:2], width):
+        return source
+    leading = m.op.Slice(target, starts=[0], ends=[2])
+    return m.op.Reshape(source, m.op.Concat(leading, [width], axis=0), **split.attrs)

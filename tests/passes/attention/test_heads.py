@@ -87,7 +87,9 @@ def test_repeats_that_stay():
 
 def cache_frame(outputs="float[1,2,?,4] pk, float[1,2,?,4] pv"):
     inputs = "float[1,2,3,4] q, float[1,2,3,4] k, float[1,2,3,4] v, float[1,2,P,4] c"
-    samples = [normal(q=(1, 2, 3, 4), k=(1, 2, 3, 4), v=(1, 2, 3, 4), c=(1, 2, n, 4)) for n in (0, 2)]
+    samples = [
+        normal(q=(1, 2, 3, 4), k=(1, 2, 3, 4), v=(1, 2, 3, 4), c=(1, 2, n, 4)) for n in (0, 2)
+    ]
     signature = f"({inputs}) => (float[1,2,3,4] y, {outputs})"
     return Frame(attention_cache, signature, opset=23, samples=samples)
 

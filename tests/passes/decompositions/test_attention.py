@@ -3,8 +3,8 @@ import pytest
 from attention_text import LOWEST, normal, operators_after
 from graph_text import Frame
 
+from graphmill.passes import ConvertOpSet1ToLegacy
 from graphmill.passes.decompositions.attention import decompose_attention
-from graphmill.passes.opsets.targets import ConvertOpSet1ToLegacy
 
 KEEP = np.array([[1, 0, 1, 1, 0], [0] * 5, [1] * 5], bool)
 BIAS = np.array([[0, 1, -np.inf, 2, LOWEST], [LOWEST] * 5, [-np.inf] * 5], np.float32)
@@ -20,7 +20,9 @@ def model(node, sample, ranks, static=False):
 
     inputs = ", ".join(declared(name, array) for name, array in sample.items())
     names = [name.strip() for name in node.partition("=")[0].split(",")]
-    outputs = ", ".join(f"float[{','.join('?' * n)}] {y}" for y, n in zip(names, ranks, strict=True))
+    outputs = ", ".join(
+        f"float[{','.join('?' * n)}] {y}" for y, n in zip(names, ranks, strict=True)
+    )
     return f"g ({inputs}) => ({outputs}) {{ {node} }}"
 
 
@@ -36,7 +38,9 @@ def test_masked_rows_stay_zero(mask, attributes):
     assert_decomposes(f"y = Attention<{attributes}>(q, k, v, m)", sample, [4])
 
 
-CACHED = normal(q=(2, 3, 16), k=(2, 3, 8), v=(2, 3, 8), a=(2, 2, 2, 4), b=(2, 2, 2, 4)) | {"m": KEEP}
+CACHED = normal(q=(2, 3, 16), k=(2, 3, 8), v=(2, 3, 8), a=(2, 2, 2, 4), b=(2, 2, 2, 4)) | {
+    "m": KEEP
+}
 
 
 @pytest.mark.parametrize("mode", range(4))
