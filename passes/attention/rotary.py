@@ -96,8 +96,8 @@ def _cut(node: Node, value: Value) -> slice | None:
     if not width_of(node.operands[0]):
         return None
     if node.op == "Split":
-        start = sum(map(_width, node.outputs[: node.outputs.index(value)]))
-        known = node.attrs.int("axis") in last and all(map(_width, node.outputs))
+        start = sum(map(width_of, node.outputs[: node.outputs.index(value)]))
+        known = node.attrs.int("axis") in last and all(map(width_of, node.outputs))
         return slice(start, start + width_of(value)) if known else None
     match node.ints("starts"), node.ints("ends"), node.ints("axes", [0]), node.ints("steps", [1]):
         case [start], [end], [axis], [step] if axis in last and step > 0:

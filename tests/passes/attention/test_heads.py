@@ -54,7 +54,8 @@ def repeat(name, axis="second", shape="wide"):
 
 gqa = Frame(
     attention_gqa,
-    "(float[1,4,3,4] q, float[1,2,3,4] k, float[1,2,3,4] v, float[1,1,3,4] u) => (float[1,4,3,4] y)",
+    "(float[1,4,3,4] q, float[1,2,3,4] k, float[1,2,3,4] v, float[1,1,3,4] u)"
+    " => (float[1,4,3,4] y)",
     """int64[1] first = {1}, int64[1] second = {2}, int64[5] wide = {1, 2, 2, 3, 4},
     int64[4] merged = {1, 4, 3, 4}, int64[4] rows = {0, 0, 1, 1}, int64[4] turns = {0, 1, 0, 1},
     int64[4] zeros = {0, 0, 0, 0}""",
@@ -126,14 +127,16 @@ def test_a_decoder_layer_becomes_one_attention():
             {name}2 = {SWAP}({name}1)  p{name} = Concat<axis = 2>(c{name}, {name}2)
             {name}3 = Unsqueeze(p{name}, axes)  {name}4 = Expand({name}3, twice)
             {name}5 = Shape<end = 1>(p{name})  {name}6 = Shape<start = 2>(p{name})
-            {name}7 = Concat<axis = 0>({name}5, four, {name}6)  {name} = Reshape({name}4, {name}7)"""
+            {name}7 = Concat<axis = 0>({name}5, four, {name}6)
+            {name} = Reshape({name}4, {name}7)"""
 
     text = f"""g (float[N,L,16] x, float[N,2,P,4] ck, float[N,2,P,4] cv, bool[N,1,1,T] keep)
         => (float[N,L,16] y, float[N,2,?,4] pk, float[N,2,?,4] pv)
         <{NUMBERS}, float[16,16] wq, float[16,8] wk, float[16,8] wv, int64[1] axes = {{2}},
         int64[4] split = {{0, 0, 2, 4}}, int64[4] heads = {{0, 0, 4, 4}}, int64[1] four = {{4}},
         int64[3] flat = {{0, 0, 16}}, int64[5] twice = {{1, 1, 2, 1, 1}}> {{
-            q0 = MatMul(x, wq)  q1 = Reshape(q0, heads)  q = {SWAP}(q1) {grouped("k")} {grouped("v")}
+            q0 = MatMul(x, wq)  q1 = Reshape(q0, heads)  q = {SWAP}(q1)
+            {grouped("k")} {grouped("v")}
             kt = Transpose<perm = [0, 1, 3, 2]>(k)  s = MatMul(q, kt)  h = Mul(s, half)
             m = Where(keep, zero, lowest)  b = Add(h, m)  w = Softmax(b)  a = MatMul(w, v)
             t = {SWAP}(a)  y = Reshape(t, flat)

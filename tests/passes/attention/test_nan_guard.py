@@ -6,7 +6,8 @@ from graphmill.passes.attention.nan_guard import softmax_nan_guard
 
 SIGNATURE = """(float[1,2,2,4] q, float[1,2,2,4] k, float[1,2,2,4] v, bool[2,2] keep,
     int64[2,2] ids, float[2,2] free) => (float[1,2,2,4] y)"""
-CONSTANTS = f"""{NUMBERS}, float one = {{1}}, float[2,2] bias, float[2,2] causal = {{0, -inf, 0, 0}},
+CONSTANTS = f"""{NUMBERS}, float one = {{1}}, float[2,2] bias,
+    float[2,2] causal = {{0, -inf, 0, 0}},
     float[2,2] blind = {{-inf, -inf, 0, 0}}, float[2,2] broken = {{nan, 0, 0, 0}}"""
 frame = Frame(softmax_nan_guard, SIGNATURE, CONSTANTS, opset=13)
 

@@ -3,7 +3,7 @@ import pytest
 from attention_text import LOWEST, normal, operators_after
 from graph_text import Frame
 
-from graphmill.passes import ConvertOpSet1ToLegacy
+from graphmill.passes import LowerOpset
 from graphmill.passes.decompositions.attention import decompose_attention
 
 KEEP = np.array([[1, 0, 1, 1, 0], [0] * 5, [1] * 5], bool)
@@ -75,7 +75,7 @@ def test_rotations(interleaved):
 def test_lowering_takes_the_result_to_old_opsets(target, static):
     node = f"y, pk, pv = Attention<{HEADS}, is_causal = 1>(q, k, v, m, a, b)"
     text = model(node, CACHED, [3, 4, 4], static)
-    left = operators_after([ConvertOpSet1ToLegacy], text, [CACHED], opset=target)
+    left = operators_after([LowerOpset], text, [CACHED], opset=target)
     assert left["Softmax"] == 1
 
 
