@@ -5,7 +5,7 @@ from __future__ import annotations
 from graphmill.ir import DType, Node, Value
 from graphmill.passes import Decline, Match, op, p, rule
 from graphmill.passes.attention.broadcasting import Axis, covers, expanded, size_of
-from graphmill.passes.attention.keys import sizes, spans_a_cache
+from graphmill.passes.attention.keys import cache_parts, sizes, spans_a_cache, unrepeated
 from graphmill.passes.attention.masks import additive_mask, attention_mask, is_causal
 from graphmill.passes.attention.nan_guard import GUARDED_SOFTMAX, SOFTMAX
 from graphmill.passes.attention.scale import unscaled
@@ -20,7 +20,7 @@ def attention_fusion(m: Match, softmax: Node, x: Value, v: Value) -> Value | Dec
 
     Biases and Where masks join the mask, and rows that are masked wholly keep their result. Scores
     are taken to be finite and under 1e8. Unlike the written form, the runtime's Attention refuses
-    an empty batch or sequence, and caches that differ in length.
+    an empty batch or sequence, caches of unequal sizes, and a mask for more than a cache's batch.
     """
     precision = None
     if (cast := x.produced_by("Cast")) and x.only_user and x.dtype is DType.FLOAT:
@@ -119,6 +119,9 @@ def _full_operands(
     shared: dict[int, list[Axis]] = {
         axis: [(operand, axis) for operand in (q, k, v, *masks)] for axis in range(-rank, -2)
     }
+    if rank == 4 and cache_parts(unrepeated(k)):
+        # A larger batch in the mask would not fit the cache of the next layer.
+        shared[-4] = [(operand, -4) for operand in (q, k, v)]
     q = expanded(m, q, {**shared, -2: [(operand, -2) for operand in masks]}, rank)
     if rank == 4 and size_of((k, -3)) == size_of((v, -3)) == 1:
         del shared[-3]

@@ -99,7 +99,7 @@ def test_near_misses(nodes, because):
     ("inputs", "output", "because"),
     [
         ("float[3,4] q, float[4,3] kt, float[3,4] v", "3,4", "the ranks are not all 3 or all 4"),
-        ("float[1,0,4] q, float[1,4,3] kt, float[1,3,4] v", "1,0,4", "an operand is empty"),
+        ("float[1,3,0] q, float[1,0,3] kt, float[1,3,4] v", "1,3,4", "an operand is empty"),
     ],
 )
 def test_shapes_that_attention_does_not_take(inputs, output, because):
