@@ -22,12 +22,13 @@ class Change:
         outputs = match.root.outputs
         values += [None] * (len(outputs) - len(values))
         self._pairs = {old: new for old, new in zip(outputs, values, strict=True) if new}
-        if any(old.is_used and old not in self._pairs for old in outputs):
-            raise Decline("another output is used")
         self._pairs |= match.replacements
         self._nodes, self._constants = match.needed(list(self._pairs.values()))
         self._kept = {*self._pairs.values(), *(v for node in self._nodes for v in node.reads())}
         self._dead = self._find_dead()
+        unreplaced = any(old.is_used and old not in self._pairs for old in outputs)
+        if unreplaced and match.root not in self._dead:
+            raise Decline("another output is used")
         self._growth = self._count_growth()
         self._check()
 

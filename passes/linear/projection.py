@@ -1,0 +1,192 @@
+"""Products with constant weights, and the way back to one from a later value."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from math import prod
+
+import numpy as np
+from numpy.typing import NDArray
+
+from graphmill.ir import Const, Node, Value
+from graphmill.ir.dims import static
+from graphmill.passes import Decline, Match
+from graphmill.passes.framework.match import Floats
+from graphmill.passes.layout.transposes import permutation
+from graphmill.passes.layout.views import VIEW
+from graphmill.passes.linear.weights import require_unshared
+
+Labels = NDArray[np.int64]
+
+_MAX_STEPS = 8
+_MAX_LABELS = 1 << 18
+_OTHER_PART = -1
+
+
+@dataclass(frozen=True)
+class Projection:
+    """A Gemm, or a MatMul with or without an Add, whose weights and bias are constant."""
+
+    product: Node
+    w: Const
+    bias: Const | None
+    output: Value
+
+    @staticmethod
+    def ending_in(value: Value) -> Projection | None:
+        product, bias = value.producer, None
+        if product and product.op == "Add":
+            term, bias = sorted(product.operands, key=lambda v: isinstance(v, Const))
+            product = term.produced_by("MatMul") if term.only_user else None
+        elif product and product.op == "Gemm":
+            bias = product.input(2)
+        if not product or product.op not in ("MatMul", "Gemm"):
+            return None
+        w = product.operands[1]
+        if not (isinstance(w, Const) and w.rank > 1 and w.dtype.is_float and w.size):
+            return None
+        return Projection(product, w, bias, value) if isinstance(bias, Const | None) else None
+
+    @property
+    def x(self) -> Value:
+        return self.product.operands[0]
+
+    @property
+    def is_transposed(self) -> bool:
+        return bool(self.product.attrs.int("transB", 0))
+
+    @property
+    def columns(self) -> int:
+        return self.w.shape[0 if self.is_transposed else -1]
+
+    def offset(self) -> Floats:
+        """What is added to the product."""
+        beta = self.product.attrs.float("beta", 1.0)
+        return np.zeros(()) if self.bias is None else self.bias.f64() * beta
+
+    def rebuild(self, m: Match, x: Value, w: Value, bias: Value | None) -> Value:
+        """The same operators on other operands. The bias is added as it is, without `beta`."""
+        if self.product.op == "Gemm":
+            return m.node("Gemm", x, w, bias, **{**self.product.attrs, "beta": None}).output
+        return m.op.MatMul(x, w) if bias is None else m.op.MatMul(x, w) + bias
+
+    def mapped(self, m: Match, scale: Floats, shift: Floats | None) -> Value:
+        """output * scale + shift, with a number of each for each column."""
+        require_unshared(m, self.w)
+        if self.is_transposed:
+            w = m.map_rows(self.w, lambda piece, rows: piece * scale[rows, None])
+        else:
+            w = m.map_rows(self.w, lambda piece, _: piece * scale)
+        if self.bias is None and shift is None:
+            return self.rebuild(m, self.x, w, None)
+        bias = self.offset() * scale + (0 if shift is None else shift)
+        return self.rebuild(m, self.x, w, m.const(bias, like=self.bias or w.dtype))
+
+
+@dataclass(frozen=True)
+class Trail:
+    """The way from a projection to a value, through nodes that a factor can pass."""
+
+    projection: Projection
+    values: tuple[Value, ...]
+    """From the projection's output on. Each is read by the producer of the next alone."""
+    labels: Labels
+    """For each column, the element of the factor that it meets."""
+
+    def mapped(self, m: Match, scale: Floats, shift: Floats | None = None) -> Value:
+        """The last value * scale + shift, computed by other weights."""
+        new = self.projection.mapped(
+            m,
+            np.append(scale, 1)[self.labels],
+            None if shift is None else np.append(shift, 0)[self.labels],
+        )
+        for source, value in zip(self.values, self.values[1:], strict=False):
+            node = value.producer
+            assert node is not None
+            inputs = [new if operand is source else operand for operand in node.inputs]
+            copy = m.node_with_outputs(len(node.outputs), node.op, *inputs, **node.attrs)
+            for old, output in zip(node.outputs, copy.outputs, strict=True):
+                if old is value:
+                    new = output
+                else:
+                    m.replace(old, output)
+        return new
+
+
+def trace(value: Value, shape: tuple[int, ...], *, through_products: bool) -> Trail | None:
+    """The projection whose columns can take a constant of this shape that is applied to `value`.
+
+    A scalar factor passes a MatMul of two computed values too, but a summand does not.
+    """
+    if not 0 < prod(shape) <= _MAX_LABELS:
+        return None
+    pending: list[tuple[tuple[Value, ...], Labels]] = [
+        ((value,), np.arange(prod(shape)).reshape(shape))
+    ]
+    while pending:
+        values, labels = pending.pop()
+        head, node = values[0], values[0].producer
+        if node is None or head.only_user is None or len(values) > _MAX_STEPS:
+            continue
+        if projection := Projection.ending_in(head):
+            if labels.size == 1 or labels.size == labels.shape[-1] == projection.columns:
+                columns = np.broadcast_to(labels.ravel(), [projection.columns])
+                return Trail(projection, values, columns)
+        elif node.op == "MatMul":
+            if through_products and labels.size == 1 and len(set(node.operands)) == 2:
+                pending += [((x, *values), labels.reshape(())) for x in node.operands[::-1]]
+        elif (before := _labels_before(node, head, labels)) is not None:
+            pending.append(((node.operands[0], *values), before))
+    return None
+
+
+def _labels_before(node: Node, output: Value, labels: Labels) -> Labels | None:
+    """The labels as they broadcast against the input of a node that only moves elements."""
+    if labels.size == 1 and node.op in ("Transpose", *VIEW.ops):
+        return labels.reshape(())
+    if output.rank is None or node.op not in ("Transpose", "Split", *VIEW.ops):
+        return None
+    labels = labels.reshape((1,) * (output.rank - labels.ndim) + labels.shape)
+    if node.op == "Transpose":
+        return labels.transpose(np.argsort(permutation(node, output.rank)))
+    if node.op == "Split":
+        return _before_split(node, output, labels)
+    return _before_view(node.operands[0], output, labels)
+
+
+def _before_split(split: Node, output: Value, labels: Labels) -> Labels | None:
+    axis = split.attrs.int("axis", 0)
+    sizes = static(part.shape[axis] if part.shape else None for part in split.outputs)
+    if sizes is None or sum(sizes) * labels.size > _MAX_LABELS:
+        return None
+    parts = []
+    for part, size in zip(split.outputs, sizes, strict=True):
+        shape = list(labels.shape)
+        shape[axis] = size
+        parts.append(np.broadcast_to(labels if part is output else _OTHER_PART, shape))
+    return np.concatenate(parts, axis)
+
+
+def _before_view(x: Value, output: Value, labels: Labels) -> Labels | None:
+    """In the order of the elements the labels repeat, with a period that x's last axes hold."""
+    first = next(axis for axis, size in enumerate(labels.shape) if size != 1)
+    period = static((output.shape or ())[first:])
+    if not period or x.shape is None or 0 in period:
+        return None
+    for start in reversed(range(len(x.shape))):
+        tail = static(x.shape[start:])
+        if tail is None or not 0 < prod(tail) <= _MAX_LABELS:
+            return None
+        if prod(tail) % prod(period) == 0:
+            spread = np.resize(np.broadcast_to(labels.reshape(labels.shape[first:]), period), tail)
+            for axis in range(spread.ndim):
+                if (spread == (uniform := spread.take([0], axis))).all():
+                    spread = uniform
+            return spread
+    return None
+
+
+def refuse_quantized(*operands: Value) -> None:
+    """The runtime runs a product of dequantized values on integers, if it finds it as it is."""
+    if any(value.produced_by("DequantizeLinear") for value in operands):
+        raise Decline("the product is quantized")
