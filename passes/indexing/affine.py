@@ -7,9 +7,9 @@ from typing import NamedTuple
 import numpy as np
 
 from graphmill.ir import Array, Const, Dim, Node, Shape, Value
-from graphmill.ir.dims import product
+from graphmill.ir.dims import is_nonnegative, minimum, product
 from graphmill.passes import Decline
-from graphmill.passes.indexing.cuts import MAX_INDICES, VIEWS, axis_of
+from graphmill.passes.indexing.cuts import MAX_INDICES, VIEWS, axis_of, cuts_of
 
 _MAX_STEPS = 100
 _IRREGULAR = "the indices are no regular grid"
@@ -88,8 +88,12 @@ class IndexReader:
     def _read_node(self, node: Node, shape: Shape) -> Affine:
         if node.op in VIEWS:
             return self.read(node.operands[0]).reshaped(shape)
-        if node.op == "Expand":
+        if node.op in ("Expand", "Tile"):
             return self.read(node.operands[0]).broadcast(shape)
+        if node.op == "Slice":
+            return _sliced(self.read(node.operands[0]), node, shape)
+        if node.op == "Concat":
+            return _joined([self.read(part) for part in node.operands], axis_of(node), shape)
         if node.op == "ConstantOfShape":
             return Affine.uniform(shape, int(node.attrs.tensor("value").array().item()))
         if node.op == "Range":
@@ -120,6 +124,32 @@ class IndexReader:
         if any(entry.shape != (*shape[:-1], 1) for entry in entries):
             raise Decline(_IRREGULAR)
         return [entry.reshaped(shape[:-1]) for entry in entries]
+
+
+def _sliced(source: Affine, node: Node, shape: Shape) -> Affine:
+    cuts = cuts_of(node)
+    if cuts is None or any(cut.step < 0 or not is_nonnegative(cut.start) for cut in cuts.values()):
+        raise Decline(_IRREGULAR)
+    offset, strides = source.offset, list(source.strides)
+    for axis, cut in cuts.items():
+        offset += cut.start * strides[axis]
+        strides[axis] *= cut.step
+    return Affine.of(shape, offset, tuple(strides))
+
+
+def _joined(parts: list[Affine], axis: int, shape: Shape) -> Affine:
+    """Each part must go on where the one before it ends."""
+    first = parts[0]
+    start: Dim = 0
+    for part in parts:
+        size = part.shape[axis]
+        # Where an empty part starts is of no account, and for any other min(1, size) is 1.
+        start_if_any = 1 if start == minimum(1, size) else start
+        follows = part.offset == first.offset + start_if_any * first.strides[axis]
+        if not follows or part.strides != first.strides:
+            raise Decline(_IRREGULAR)
+        start += size
+    return Affine.of(shape, first.offset, first.strides)
 
 
 def _array(constant: Const) -> Array:

@@ -5,18 +5,18 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import TypeAlias
 
-from graphmill.ir import Const, Dim, Node, Shape, Tensor, Value
+from graphmill.ir import Const, Dim, Node, Shape, Value
 from graphmill.ir.dims import static
 from graphmill.ir.inference.elementwise import broadcast_shapes
 from graphmill.ir.inference.registry import Impossible
 from graphmill.ir.schemas import BROADCASTING_OPS
 from graphmill.passes import Decline, Match, op, p, rule
 from graphmill.passes.folding.pieces import ELEMENTWISE_OPS
+from graphmill.passes.shapes.uniform import VIEWS, fill_of
 
 # PRelu broadcasts one way only, and Clip not at all.
 _ELEMENTWISE = tuple(sorted((ELEMENTWISE_OPS | BROADCASTING_OPS) - {"PRelu", "Clip", "CastLike"}))
-_VIEWS = ("Reshape", "Flatten", "Squeeze", "Unsqueeze", "Transpose", "Slice")
-_MAX_VIEWS = 4
+_NEUTRAL = {"Add": 0, "Or": 0, "Mul": 1, "And": 1}
 
 _Shrink: TypeAlias = Callable[[Value], Value]
 """Gives the small value that broadcasts to a given one, or else that one itself."""
@@ -40,44 +40,48 @@ def _expanded(value: Value) -> Value | None:
     )
 
 
-def _fill(value: Value) -> Tensor | None:
-    """The one element that ConstantOfShape or Expand has filled a value with, also past views."""
-    for _ in range(_MAX_VIEWS + 1):
-        if (node := value.producer) is None:
-            break
-        if node.op == "ConstantOfShape":
-            given = "value" in node.attrs
-            return node.attrs.tensor("value") if given else Tensor.of([0], value.dtype)
-        if node.op not in ("Expand", "Split", "Tile", *_VIEWS):
-            break
-        value = node.operands[0]
-        if node.op == "Expand" and isinstance(value, Const) and value.size == 1:
-            return value.tensor
-    return None
-
-
-@rule(op[_ELEMENTWISE](...).where(_reads(_fill)))
+@rule(op[_ELEMENTWISE](...).where(_reads(fill_of)))
 def uniform_values(m: Match) -> Value | Decline:
-    """f(fill, y) -> f(scalar, y) if y supplies the shape, and f(fill, c) -> one fill"""
+    """f(fill, y) -> f(scalar, y) if y supplies the shape, and f(fill, c) -> one fill
+
+    Integers also count as a fill where that follows from Ranges, as in Range(0, n, 1) >= 0.
+    """
 
     def shrink(value: Value) -> Value:
-        return value if (fill := _fill(value)) is None else m.const(fill.reshaped(()))
+        return value if (fill := fill_of(value)) is None else m.const(fill)
 
     return _compute_small(m, shrink)
 
 
-@rule(op[_VIEWS](p.x.where(lambda x: _fill(x) is not None), ...), proves_shape=True)
+@rule(op[tuple(_NEUTRAL)](p.x, p.fill.where(lambda value: fill_of(value) is not None)))
+def uniform_values_neutral(m: Match, x: Value, fill: Value) -> Value | Decline:
+    """x + zeros, x * ones, And(x, trues), Or(x, falses) -> Expand(x) to the shape of the fill"""
+    scalar = fill_of(fill)
+    if scalar is None or scalar.array().item() != _NEUTRAL[m.root.op]:
+        return Decline("the fill is not neutral")
+    source = fill.producer
+    if source is None or fill.only_user is not m.root:
+        return Decline("the expanded value has to stay")
+    # The Shape of an elementwise node moves on to its operand, and the node dies.
+    if source.op in ELEMENTWISE_OPS and any(v.shape == fill.shape for v in source.operands):
+        return m.op.Expand(x, m.op.Shape(fill))
+    if source.op == "ConstantOfShape" or (source.op == "Expand" and source.operands[0].rank == 0):
+        return m.op.Expand(x, source.operands[-1])
+    return Decline("no value holds the shape")
+
+
+@rule(op[VIEWS](p.x.where(lambda x: fill_of(x) is not None), ...), proves_shape=True)
 def uniform_values_view(m: Match, x: Value) -> Value | Decline:
     """A view, Transpose or Slice of a fill -> a fill, where its shape is at hand"""
     shape, target = m.root.output.shape, m.root.input("shape")
-    fill = _fill(x)
+    fill = fill_of(x)
     if shape is None or fill is None:
         return Decline("rank is unknown")
     if (sizes := static(shape)) is not None:
-        return m.op.Expand(m.const(fill.reshaped(())), sizes)
+        return m.op.Expand(m.const(fill), sizes)
     if target is None or target.elements != shape:
         return Decline("no value holds the shape")
-    return m.op.Expand(m.const(fill.reshaped(())), target)
+    return m.op.Expand(m.const(fill), target)
 
 
 @rule(op[_ELEMENTWISE](...).where(_reads(_expanded)))
@@ -128,8 +132,8 @@ def _spares_work(node: Node, expanded: Value) -> bool:
 @rule(op.Expand(op["Expand", "ConstantOfShape"](...).named("inner"), p.target))
 def merge_expands(m: Match, inner: Node, target: Value) -> Value | Decline:
     """Expand(Expand(x, s), t) -> Expand(x, t), or to a constant that is s and t broadcast"""
-    fill = _fill(inner.output) if inner.op == "ConstantOfShape" else None
-    x = inner.operands[0] if fill is None else m.const(fill.reshaped(()))
+    fill = fill_of(inner.output) if inner.op == "ConstantOfShape" else None
+    x = inner.operands[0] if fill is None else m.const(fill)
     if (shape := m.root.output.shape) is None:
         return Decline("rank is unknown")
     if _broadcast(x.shape, _sizes(target)) == shape:

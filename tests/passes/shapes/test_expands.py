@@ -5,6 +5,7 @@ from graphmill.passes.shapes.expands import (
     expand_elementwise,
     merge_expands,
     uniform_values,
+    uniform_values_neutral,
     uniform_values_view,
 )
 
@@ -115,3 +116,56 @@ def test_two_dynamic_targets_stay():
         "s = Shape(x) t = Shape(z) e = Expand(two, s) y = Expand(e, t)",
         because="each target gives a dynamic size",
     )
+
+
+def test_adding_zeros_only_expands():
+    graphs = frame(uniform_values_neutral)
+    graphs.rewrites(
+        "s = Shape(z) f = ConstantOfShape(s) y = Add(f, x)", "s = Shape(z) y = Expand(x, s)"
+    )
+    graphs.keeps(
+        "s = Shape(z) f = ConstantOfShape(s) y = Mul(f, x)", because="the fill is not neutral"
+    )
+
+
+INTEGERS = (
+    "int64 i0 = {0}, int64 i1 = {1}, int64 i2 = {2}, int64[1] v0 = {0}, int64[1] v1 = {1}, "
+    "int64[1] last = {-1}, int64[1] end = {9223372036854775807}, bool yes = {1}, bool no = {0}"
+)
+COUNT = "n = Size(x) r = Range(i0, n, i1)"
+
+
+def masks():
+    return Frame(uniform_values, "(float[N] x) => (bool[?] y)", INTEGERS)
+
+
+@pytest.mark.parametrize(
+    ("test", "answer"),
+    [("GreaterOrEqual(r, i0)", "yes"), ("Less(r, i0)", "no"), ("Greater(r, last)", "yes")],
+)
+def test_a_comparison_that_a_whole_range_passes_is_a_fill(test, answer):
+    masks().rewrites(
+        f"{COUNT} c = {test} b = IsNaN(x) y = Xor(b, c)", f"b = IsNaN(x) y = Xor(b, {answer})"
+    )
+
+
+@pytest.mark.parametrize("test", ["Greater(r, i0)", "LessOrEqual(r, i0)", "GreaterOrEqual(i0, r)"])
+def test_a_comparison_that_divides_a_range_stays(test):
+    masks().keeps(f"{COUNT} c = {test} b = IsNaN(x) y = Xor(b, c)")
+
+
+def gaps(before_first):
+    """Counts the places at which positions do not rise by 1."""
+    return f"""{COUNT}
+        first = Slice(r, v0, v1) before = Sub(first, {before_first}) all = Concat<axis=0>(before, r)
+        s = Shape(x) later = Slice(all, v1, end) earlier = Slice(all, v0, s)
+        step = Sub(later, earlier) even = Equal(step, i1) odd = Not(even) gap = Cast<to=7>(odd)
+        count = CumSum(gap, i0) c = Cast<to=7>(x) y = Less(c, count)"""
+
+
+def test_positions_from_a_range_have_no_gaps():
+    masks().rewrites(gaps("i1"), "c = Cast<to=7>(x) y = Less(c, i0)")
+
+
+def test_a_gap_before_the_first_position_stays():
+    masks().keeps(gaps("i2"))

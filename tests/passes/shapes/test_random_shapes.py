@@ -37,7 +37,8 @@ def random_graph(rng):
                 if rng.random() < 0.2
                 else f"c{index} = Concat<axis = 0>(rest, one) v{index} = Reshape({a}, c{index})",
                 f"v{index} = Reshape<allowzero = 1>({a}, t{index})",
-                f"w{index} = Expand({b}, t{index}) v{index} = Sub({rng.choice([a, 'half'])}, w{index})",
+                f"w{index} = Expand({b}, t{index}) "
+                f"v{index} = Sub({rng.choice([a, 'half'])}, w{index})",
                 f"w{index} = ConstantOfShape(t{index}) v{index} = Max({a}, w{index})",
                 f"w{index} = Transpose({b}) v{index} = MatMul({a}, w{index})",
             ][choice]
