@@ -28,6 +28,14 @@ BROADCASTING_OPS = COMMUTATIVE_OPS | frozenset(
     | {"Less", "LessOrEqual", "Greater", "GreaterOrEqual"}
 )
 """Elementwise operators whose inputs broadcast against each other."""
+UNARY_OPS = frozenset(
+    {"Abs", "Neg", "Sign", "Floor", "Ceil", "Round", "Reciprocal", "Sqrt", "Exp", "Log", "Erf"}
+    | {"Sin", "Cos", "Tan", "Asin", "Acos", "Atan", "Sinh", "Cosh", "Tanh", "Asinh", "Acosh"}
+    | {"Atanh", "Relu", "LeakyRelu", "ThresholdedRelu", "Elu", "Celu", "Selu", "Gelu", "Mish"}
+    | {"Sigmoid", "HardSigmoid", "HardSwish", "Swish", "Softplus", "Softsign", "Shrink", "Clip"}
+    | {"Not", "BitwiseNot", "IsInf", "IsNaN", "Cast", "CastLike", "Identity"}
+)
+"""Elementwise operators on their first input. Any other input is a setting."""
 REDUCE_OPS = frozenset(
     f"Reduce{kind}"
     for kind in "L1 L2 LogSum LogSumExp Max Mean Min Prod Sum SumSquare".split()  # noqa: SIM905

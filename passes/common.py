@@ -128,6 +128,7 @@ def _one_round() -> list[Step]:
         Step.of(Simplify),
         Step.of(OperatorFusions),
         Step.of(DataMovement),
+        Step.of("sink-transposes"),
         Step.of(LinearFusions),
         *([Step.of(PluginRules)] if plugin_packages() else []),
     ]

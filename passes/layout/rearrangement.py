@@ -18,6 +18,14 @@ def inverse(perm: Sequence[int]) -> Perm:
     return tuple(sorted(range(len(perm)), key=perm.__getitem__))
 
 
+def compose(first: Sequence[int], second: Sequence[int]) -> Perm:
+    return tuple([first[axis] for axis in second])
+
+
+def is_identity(perm: Perm) -> bool:
+    return perm == tuple(range(len(perm)))
+
+
 def permuted(shape: Shape, perm: Sequence[int]) -> Shape:
     return tuple(shape[axis] for axis in perm)
 

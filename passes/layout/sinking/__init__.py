@@ -1,0 +1,1 @@
+"""Moving Transposes across whole regions of operators that can work in any layout."""
