@@ -2,6 +2,11 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
+from math import inf
+
+import numpy as np
+
 from graphmill.ir import Const, Node, Value
 from graphmill.passes import Decline, Match, op, p, rule
 
@@ -32,7 +37,12 @@ def fill_of(pad: Node) -> float:
 
 def joined_pads(pad: Node, window: Node, kernel: tuple[object, ...]) -> list[int]:
     """The `pads` of a convolution or pool that does the work of the Pad before it too."""
-    rank = len(kernel) + 2
+    widths = spatial_widths(pad, len(kernel) + 2)
+    return [a + b for a, b in zip(widths, pads_of(window, kernel), strict=True)]
+
+
+def spatial_widths(pad: Node, rank: int) -> list[int]:
+    """What a Pad adds after the axes of batch and channels: all begins, then all ends."""
     widths, axes = pad.ints("pads"), pad.ints("axes", range(rank))
     if widths is None or axes is None or len(widths) != 2 * len(axes):
         raise Decline("the widths are not constant")
@@ -43,11 +53,10 @@ def joined_pads(pad: Node, window: Node, kernel: tuple[object, ...]) -> list[int
         raise Decline("the padding is not spatial")
     if min(widths, default=0) < 0:
         raise Decline("the Pad crops")
-    own = explicit_pads(window, kernel)
-    return [a + b for a, b in zip(begins[2:] + ends[2:], own, strict=True)]
+    return begins[2:] + ends[2:]
 
 
-def explicit_pads(window: Node, kernel: tuple[object, ...]) -> list[int]:
+def pads_of(window: Node, kernel: tuple[object, ...]) -> list[int]:
     """What `auto_pad` or `pads` comes to: all begins, then all ends."""
     mode, count = window.attrs.string("auto_pad"), len(kernel)
     if not mode.startswith("SAME"):
@@ -67,3 +76,68 @@ def explicit_pads(window: Node, kernel: tuple[object, ...]) -> list[int]:
         raise Decline("SAME padding is dilated or skips input")
     small, large = [total // 2 for total in totals], [total - total // 2 for total in totals]
     return small + large if mode == "SAME_UPPER" else large + small
+
+
+@rule(op.AveragePool(PAD))
+def pad_avgpool(m: Match, pad: Node, x: Value) -> Value | Decline:
+    """AveragePool(Pad(x)) -> AveragePool(x) with wider `pads`, which count"""
+    pool = m.root
+    if fill_of(pad) != 0:
+        return Decline("the padding is not zero")
+    own = pads_of(pool, pool.attrs.ints("kernel_shape"))
+    if any(own) and not pool.attrs.int("count_include_pad"):
+        return Decline("the pool's own pads do not count")
+    attrs = {**pool.attrs, "auto_pad": None, "pads": _pool_pads(pad, pool), "count_include_pad": 1}
+    return m.node(pool.op, x, **attrs).output
+
+
+@rule(op.MaxPool(PAD))
+def pad_maxpool(m: Match, pad: Node, x: Value) -> Value | Decline:
+    """MaxPool(Pad(x)) -> MaxPool(x) with wider `pads`, where the padding never wins"""
+    pool, fill = m.root, fill_of(pad)
+    if not (fill == -inf or fill <= _lower_bound(x)):
+        return Decline("the padding could be the maximum")
+    attrs = {**pool.attrs, "auto_pad": None, "pads": _pool_pads(pad, pool)}
+    return m.node(pool.op, x, **attrs).output
+
+
+def _lower_bound(x: Value) -> float:
+    if x.produced_by("Relu", "Abs", "Sigmoid", "HardSigmoid", "Exp", "Softplus", "Softmax"):
+        return 0
+    if clip := x.produced_by("Clip"):
+        return min((clip.floats("min", [-inf]) or (-inf,)) + (clip.floats("max", [inf]) or (-inf,)))
+    return int(np.iinfo(x.dtype.numpy).min) if x.dtype.is_integer else -inf
+
+
+def _pool_pads(pad: Node, pool: Node) -> list[int]:
+    _require_plain_windows(pool)
+    kernel = pool.attrs.ints("kernel_shape")
+    pads = joined_pads(pad, pool, kernel)
+    if any(width >= size for width, size in zip(pads, kernel * 2, strict=True)):
+        raise Decline("a window would hold only padding")
+    return pads
+
+
+def _require_plain_windows(pool: Node) -> None:
+    if pool.attrs.int("ceil_mode", 0) or max(pool.attrs.ints("dilations", [1])) > 1:
+        raise Decline("the pool is dilated or rounds up")
+
+
+@rule(
+    op["Conv", "ConvInteger", "QLinearConv", "AveragePool", "MaxPool", "LpPool"](...).where(
+        lambda value: bool(value.producer and value.producer.attrs.string("auto_pad") != "NOTSET")
+    ),
+    enabled=False,
+    proves_shape=True,
+)
+def explicit_pads(m: Match) -> Sequence[Value] | Decline:
+    """`auto_pad` -> `pads`, on convolutions and pools"""
+    window = m.root
+    w = window.input("W") or window.input("w")
+    if w is None:
+        _require_plain_windows(window)
+    kernel = window.attrs.ints("kernel_shape", []) or ((w and w.shape) or ())[2:]
+    if not kernel:
+        return Decline("rank is unknown")
+    attrs = {**window.attrs, "auto_pad": None, "pads": pads_of(window, kernel)}
+    return m.node_with_outputs(len(window.outputs), window.op, *window.inputs, **attrs).outputs

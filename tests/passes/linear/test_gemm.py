@@ -1,6 +1,7 @@
 import pytest
+from graph_text import Frame
 
-from graphmill.passes.linear.gemm import matmul_add_to_gemm
+from graphmill.passes.linear.gemm import gemm_transpose, gemm_transpose_output, matmul_add_to_gemm
 from graphmill.testing import assert_rewrites, assert_unchanged
 
 
@@ -47,3 +48,29 @@ def test_quantized_matmul_stays():
         y = Add(p, b)
     }"""
     assert_unchanged(matmul_add_to_gemm, text, because="the product is quantized")
+
+
+SQUARES = "(float[3,3] x, float[3,3] z) => (float[3,3] y)", "float[3,3] w, float[3] b, float[3,1] c"
+
+
+def test_transposed_operands_become_flags():
+    frame = Frame(gemm_transpose, *SQUARES)
+    frame.rewrites("t = Transpose(x) y = MatMul(t, t)", "y = Gemm<transA = 1, transB = 1>(x, x)")
+    frame.rewrites(
+        "t = Transpose<perm = [1, 0]>(z) y = Gemm<transB = 1>(x, t, b)", "y = Gemm(x, z, b)"
+    )
+    frame.keeps("t = Transpose<perm = [0, 1]>(x) y = Gemm(t, w, b)")
+    Frame(gemm_transpose, *SQUARES, opset=10).keeps(
+        "t = Transpose(x) y = MatMul(t, z)", "needs opset 11"
+    )
+
+
+def test_a_transposed_result_swaps_the_operands():
+    frame = Frame(gemm_transpose_output, *SQUARES)
+    frame.rewrites(
+        "g = Gemm<transA = 1>(x, z, b) y = Transpose(g)",
+        "y = Gemm<transA = 1, transB = 0>(z, x, c)",
+    )
+    frame.keeps(
+        "g = MatMul(x, w) y = Transpose(g)", "the runtime packs only second operands ahead of time"
+    )

@@ -34,7 +34,8 @@ def test_gemms_merge():
         "float[2,3] a, float[2,3] c, float[2,3] d, float[2] e, float[6,3] w, float[6] b,"
         "int64[3] n = {2, 2, 2}",
     ).rewrites(
-        "q = Gemm<transB = 1, beta = 2.0>(x, a, e) k = Gemm<transB = 1>(x, c) v = Gemm<transB = 1>(x, d)",
+        "q = Gemm<transB = 1, beta = 2.0>(x, a, e) "
+        "k = Gemm<transB = 1>(x, c) v = Gemm<transB = 1>(x, d)",
         "g = Gemm<transB = 1>(x, w, b) q, k, v = Split<axis = -1>(g, n)",
     )
 

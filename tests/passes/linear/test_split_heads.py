@@ -24,7 +24,8 @@ def test_views_that_stay():
     Frame(
         fuse_qkv_views, "(float[N,6] x) => (float[1,?,6] q, float[1,?,6] k)", "int64[1] z = {0}"
     ).keeps(
-        "d = Concat<axis = 0>(x, x) a, b = Split<num_outputs = 2>(d) q = Unsqueeze(a, z) k = Unsqueeze(b, z)",
+        "d = Concat<axis = 0>(x, x) a, b = Split<num_outputs = 2>(d) "
+        "q = Unsqueeze(a, z) k = Unsqueeze(b, z)",
         "the sizes of the parts are unknown",
     )
 

@@ -72,7 +72,8 @@ def test_batched_gemm():
     gemm = "r = Flatten<axis = 2>(x) g = Gemm(r, w, b) "
     frame(batched_gemm).rewrites(AFFINE, gemm + "y = Reshape(g, back)")
     constants = CONSTANTS + "".join(
-        f", int64[1] {name} = {{{n}}}" for name, n in dict(zero=0, one=1, two=2, last=-1).items()
+        f", int64[1] {name} = {{{n}}}"
+        for name, n in [("zero", 0), ("one", 1), ("two", 2), ("last", -1)]
     )
     Frame(batched_gemm, "(float[N,S,4] x) => (float[N,S,4] y)", constants).rewrites(
         AFFINE,
