@@ -3,10 +3,13 @@
 from __future__ import annotations
 
 from graphmill.ir import Node, Value
+from graphmill.ir.dims import product, static
 from graphmill.passes import Decline, Match, op, p, rule
 from graphmill.passes.attention.keys import cache_parts, sizes, unrepeated
 
 _SWAP = (0, 2, 1, 3)
+_UNPACK = (2, 0, 3, 1, 4)
+"""[batch, length, 3, heads, width] to [3, batch, heads, length, width]."""
 
 
 def _is_repeated(value: Value) -> bool:
@@ -93,11 +96,51 @@ def _joined(m: Match, x: Value) -> Value:
         source, target = node.operands
         if target.shape == (4,) and (target.elements or ())[1::2] == (1, 1):
             return m.op.Expand(_joined(m, source), m.op.Gather(target, [0, 2, 3]))
+    if packed := _packed(x):
+        tokens, first = packed
+        whole = product(sizes(tokens)[2:])
+        if isinstance(whole, int):
+            start, end = first * width, (first + heads) * width
+            return m.op.Slice(
+                flattened_heads(m, tokens, whole), starts=[start], ends=[end], axes=[2]
+            )
     raise Decline("an operand is not split into heads")
 
 
+def _packed(x: Value) -> tuple[Value, int] | None:
+    """One projection for all operands, before its Transpose, and the first head that x takes."""
+    heads, _ = _heads_and_width(x)
+    if (node := x.produced_by("Squeeze")) and node.ints("axes") in ((0,), (-5,)):
+        part, axis, perm, stride = node.operands[0], 0, _UNPACK, heads
+    elif x.produced_by("Gather"):
+        part, axis, perm, stride = x, 0, _UNPACK, heads
+    else:
+        part, axis, perm, stride = x, 1, _SWAP, 1
+    cut = part.produced_by("Split", "Slice", "Gather")
+    transpose = cut and cut.operands[0].produced_by("Transpose")
+    if not (cut and transpose and transpose.ints("perm") == perm):
+        return None
+    start = _start(cut, part, axis)
+    return None if start is None else (transpose.operands[0], start * stride)
+
+
+def _start(cut: Node, part: Value, axis: int) -> int | None:
+    """Where the part begins, if it is a run along just this axis."""
+    if cut.op == "Slice":
+        starts = cut.ints("starts") if cut.ints("steps", [1]) == (1,) else None
+        starts = starts if cut.ints("axes", [0]) == (axis,) else None
+    elif cut.attrs.int("axis") != axis:
+        return None
+    elif cut.op == "Gather":
+        starts = cut.operands[1].ints()
+    else:
+        earlier = cut.outputs[: cut.outputs.index(part)]
+        starts = static([sum(sizes(other)[axis] for other in earlier)])
+    return starts[0] if starts and len(starts) == 1 and starts[0] >= 0 else None
+
+
 def flattened_heads(m: Match, x: Value, width: int) -> Value:
-    """[batch, length, heads, width] with the last two axes as one."""
+    """The same with all axes after batch and length as one."""
     split = x.produced_by("Reshape")
     if split is None:
         return m.op.Reshape(x, [0, 0, width])

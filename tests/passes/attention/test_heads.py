@@ -39,6 +39,26 @@ def test_rotations_and_a_wider_batch_follow():
     assert operators_after([attention_heads], text)["Transpose"] == 0
 
 
+UNPACK = "r = Reshape(x, five)  t = Transpose<perm = [2, 0, 3, 1, 4]>(r)"
+
+
+@pytest.mark.parametrize(
+    "nodes",
+    [
+        f"r = Reshape(x, six)  t = {SWAP}(r)  k, q, v = Split<axis = 1, num_outputs = 3>(t)",
+        f"{UNPACK}  q = Gather(t, two)  k = Gather(t, zero)  v = Gather(t, one)",
+        f"""{UNPACK}  q1, k1, v1 = Split<num_outputs = 3>(t)  q = Squeeze(q1, n0)
+        k = Squeeze(k1, n0)  v2 = Slice(t, n2, n3, n0)  v = Squeeze(v2, n0)""",
+    ],
+)
+def test_operands_that_one_projection_packs(nodes):
+    text = f"""g (float[N,L,24] x) => (float[N,L,2,4] y) <int64[5] five = {{0, 0, 3, 2, 4}},
+        int64[4] six = {{0, 0, 6, 4}}, int64 zero = {{0}}, int64 one = {{1}}, int64 two = {{2}},
+        int64[1] n0 = {{0}}, int64[1] n2 = {{2}}, int64[1] n3 = {{3}}>
+        {{ {nodes}  a = Attention(q, k, v)  y = {SWAP}(a) }}"""
+    assert operators_after([attention_heads], text)["Transpose"] == 0
+
+
 def test_heads_that_stay():
     nodes = f"a = Attention(q, q, q)  y = {SWAP}(a)"
     heads_frame("float[1,2,3,4] q").keeps(nodes, "an operand is not split into heads")
