@@ -27,7 +27,7 @@ from graphmill.passes import (
 )
 from graphmill.passes.layout.transposes import permutation
 from graphmill.passes.layout.weights import taken
-from graphmill.runtime.data import Sample
+from graphmill.runtime.data import Outputs, Sample
 
 _PASSABLE = BROADCASTING_OPS | UNARY_OPS | {"Transpose", "Pad", "Conv"}
 _MOST_NODES = 64
@@ -106,7 +106,7 @@ class _Reversed(Relation):
     inputs: Sequence[str]
     axis: int
 
-    def feed(self, sample: Sample) -> Sample:
+    def feed(self, sample: Sample, outputs: Outputs) -> Sample:
         return {**sample, **{name: np.flip(sample[name], self.axis).copy() for name in self.inputs}}
 
 

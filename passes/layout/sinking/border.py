@@ -30,9 +30,9 @@ class Cost(NamedTuple):
     bytes: int = 0
 
 
-def change_in_cost(graph: Graph, region: Region) -> Cost:
-    """Negative if the new layout is better."""
-    roots = {value: None for node in region for value in node.outputs}
+def change_in_cost(graph: Graph, region: Region) -> Cost | None:
+    """Negative if the new layout is better. None if it adds nodes or separations."""
+    roots: dict[Value, None] = {}
     paddings = set()
     gathers = 0
     for node, move in region.items():
@@ -43,8 +43,15 @@ def change_in_cost(graph: Graph, region: Region) -> Cost:
                 roots[origin(value, graph)[0]] = None
                 if axes := padding_of(move.frame, slot, value, move.perm):
                     paddings.add((value, move.input_order(slot), axes))
-    now = _total(_cost(graph, root, {}) for root in roots)
-    then = _total([Cost(gathers + len(paddings)), *(_cost(graph, root, region) for root in roots)])
+    roots |= {value: None for node in region for value in node.outputs}
+    transposed = (root for root in roots if any(user.op == "Transpose" for user, _ in root.uses))
+    now = _total(cost for root in transposed for cost in _costs(graph, root, {}))
+    then = Cost(gathers + len(paddings))
+    for root in roots:
+        for cost in _costs(graph, root, region):
+            then = _total([then, cost])
+        if then.nodes > now.nodes or then.separations > now.separations:
+            return None
     return Cost(*(new - old for new, old in zip(then, now, strict=True)))
 
 
@@ -52,10 +59,10 @@ def _total(costs: Iterable[Cost]) -> Cost:
     return Cost(*map(sum, zip(*costs, strict=True)))
 
 
-def _cost(graph: Graph, root: Value, region: Region) -> Cost:
+def _costs(graph: Graph, root: Value, region: Region) -> list[Cost]:
     """One Transpose for each other layout in which the value is read."""
     if is_single(root):
-        return Cost()
+        return []
     readers: dict[Perm, list[Node | None]] = defaultdict(list)
     for value, perm in layouts(root, graph):
         if value.is_output:
@@ -69,11 +76,11 @@ def _cost(graph: Graph, root: Value, region: Region) -> Cost:
     move = region.get(root.producer) if root.producer else None
     made = move.output_order if move else tuple(range(root.rank or 0))
     is_only = len(readers) == 1
-    return _total(
+    return [
         _transpose_cost(root, made, wanted, users, is_only)
         for wanted, users in readers.items()
         if wanted != made
-    )
+    ]
 
 
 def _transpose_cost(

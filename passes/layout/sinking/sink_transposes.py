@@ -54,7 +54,7 @@ class SinkTransposes(ModelPass):
             return False
         best, lowest = None, Cost()
         for part in parts(region):
-            if (cost := change_in_cost(transpose.graph, part)) < lowest and cost.separations <= 0:
+            if (cost := change_in_cost(transpose.graph, part)) is not None and cost < lowest:
                 best, lowest = part, cost
         if best is None:
             return False

@@ -68,7 +68,7 @@ def test_a_named_input_takes_its_channels_in_reverse(nodes, ops):
     run_pass(ReverseInputChannelsFusion, model, inputs=("x",))
     assert operators(model) == ops
     x = np.random.default_rng(0).random((2, 3, 4, 5), np.float32)
-    fed = ReverseInputChannelsFusion(inputs=("x",)).relation().feed({"x": x})
+    fed = ReverseInputChannelsFusion(inputs=("x",)).relation().feed({"x": x}, {})
     np.testing.assert_array_equal(fed["x"], x[:, ::-1])
     np.testing.assert_allclose(run(to_proto(model), fed), run(source, {"x": x}), atol=1e-6)
 
