@@ -51,6 +51,15 @@ def merge_gathers_nested(
     return m.op.Gather(x, m.const(_table(first).take(picks, along)), axis=axis_of(inner))
 
 
+@rule(op.Gather(p.x, p.index))
+def gather_to_squeeze(m: Match, x: Value, index: Const) -> Value | Decline:
+    """Gather(x, 0) along an axis of size 1 -> Squeeze(x)"""
+    axis = axis_of(m.root)
+    if index.rank or x.elements or (x.shape or ())[axis : axis + 1] != (1,):
+        return Decline("not the only element of an axis of data")
+    return m.op.Squeeze(x, axes=[axis])
+
+
 def _table(indices: Value) -> Array:
     if not isinstance(indices, Const) or not 0 < indices.size <= MAX_INDICES:
         raise Decline("the indices are no small constant")

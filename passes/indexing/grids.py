@@ -91,13 +91,13 @@ def _box(m: Match, x: Value, spans: list[Span], limits: dict[Dim, Value]) -> Val
     for axis, (span, size) in enumerate(zip(spans, shape, strict=True)):
         if span == Span(0, size):
             continue
-        if isinstance(span.end, int):
+        if isinstance(span.end, int) and span.end > 0:
             cuts[axis] = normalized(Cut(span.start, span.end, span.step), size, shape)
-        elif span.step == 1 and span.end in limits and limits[span.end].dtype is DType.INT64:
-            ends = view(m, limits[span.end], (1,))
-            box = m.op.Slice(box, starts=[span.start], ends=ends, axes=[axis])
         else:
-            raise Decline("no value holds the end of the box")
+            # An empty span may end below 0, where a Slice would count from the end.
+            ends = _vector_of(m, span.end, limits if is_nonnegative(span.end) else {})
+            steps = [span.step] if span.step > 1 else None
+            box = m.op.Slice(box, starts=[span.start], ends=ends, axes=[axis], steps=steps)
     box = sliced(m, box, cuts)
     if box is not x:  # The indices were in range, so no bound is clamped.
         box.type = Type(x.dtype, tuple(span.length for span in spans))
@@ -144,3 +144,26 @@ def merge_wheres(
             return Decline("the values are neither equal nor small constants")
         a = m.const(Tensor.of(np.where(outer.array(), a.array(), b.array()), a.dtype))
     return m.op.Where(m.const(outer.array() | inner.array()), a, x)
+
+
+@rule(op.And(op.GreaterOrEqual(p.grid, p.bound).single_use(), p.x))
+def eliminate_range_check(m: Match, grid: Value, bound: Const, x: Value) -> Value | Decline:
+    """(Range(0, n) >= 0) and x -> Expand(x), as in a mask that lets every query attend"""
+    if not grid.dtype.is_integer or bound.size != 1 or bound.rank > (grid.rank or 0):
+        return Decline("not integers and one bound")
+    reader = IndexReader()
+    shape, least, strides = reader.read(grid)
+    if not all(map(is_nonnegative, (least - int(bound.array().item()), *strides))):
+        return Decline("the comparison may fail")
+    sizes = [
+        m.const([size]) if isinstance(size, int) else _vector_of(m, size, reader.limits)
+        for size in shape
+    ]
+    m.must_save(-1)  # The limit's Unsqueeze merges with the Gather that reads it from a Shape.
+    return m.op.Expand(x, m.op.Concat(*sizes, axis=0)) if sizes else x
+
+
+def _vector_of(m: Match, size: Dim, limits: dict[Dim, Value]) -> Value:
+    if size not in limits or limits[size].dtype is not DType.INT64:
+        raise Decline("no value holds the end of the box")
+    return view(m, limits[size], (1,))

@@ -3,6 +3,7 @@ import pytest
 from index_text import Inline
 
 from graphmill.passes.indexing.gathers import (
+    gather_to_squeeze,
     gathers_to_split,
     merge_gathers,
     merge_gathers_nested,
@@ -121,3 +122,9 @@ def test_scattered_rows():
         'y = ScatterND<reduction="add">(x, rows, x)',
     )
     frame.keeps('y = ScatterElements<reduction="add">(x, same, x)', "not distinct rows of axis 0")
+
+
+def test_the_only_element_of_an_axis_is_a_view():
+    frame = Inline(gather_to_squeeze, "(float[N,1] x) => (float[?] y)")
+    frame.rewrites("y = Gather<axis=-1>(x, #-1)", "y = Squeeze(x, [1])")
+    frame.keeps("y = Gather(x, #0)", "not the only element of an axis of data")

@@ -2,7 +2,12 @@ import numpy as np
 import pytest
 from index_text import Inline
 
-from graphmill.passes.indexing.grids import gather_to_slice, merge_wheres, scatter_to_concat
+from graphmill.passes.indexing.grids import (
+    eliminate_range_check,
+    gather_to_slice,
+    merge_wheres,
+    scatter_to_concat,
+)
 
 MASK = "(bool[B,L] x, float[N] ids) => (bool[?,?,?] y)"
 SIZES = "s = Shape(x)  l = Gather(s, #1)  t = Shape(ids)  n = Gather(t, #0)  "
@@ -115,4 +120,20 @@ def test_wheres_with_constant_conditions_merge():
     wide = f"bool[40] c = {{{','.join('01' * 20)}}}"
     Inline(merge_wheres, "(float[40] x, float u) => (float[40] y)", wide).keeps(
         "w = Where(c, u, x)  y = Where(c, u, w)", "the conditions are large"
+    )
+
+
+def test_a_check_that_every_position_passes_only_broadcasts():
+    frame = Inline(eliminate_range_check, MASK, samples=SAMPLES)
+    size = "t = Shape(ids)  n = Gather(t, #0)  "
+    frame.rewrites(
+        size + ROWS + "c = GreaterOrEqual(rows, #0)  y = And(x, c)",
+        size + "e = Unsqueeze(n, [0])  s = Concat<axis=0>(e, [1], [1])  y = Expand(x, s)",
+    )
+    frame.keeps(
+        size + ROWS + "c = GreaterOrEqual(rows, #1)  y = And(x, c)", "the comparison may fail"
+    )
+    frame.keeps(
+        size + ROWS + "c = GreaterOrEqual(rows, [0,0,0,0,0])  y = And(x, c)",
+        "not integers and one bound",
     )
