@@ -25,6 +25,8 @@ from graphmill.ir.inference.views import with_size
 from graphmill.ir.node import Node
 from graphmill.ir.types import Type
 
+UNCLAMPED = "unclamped"
+"""The mark of a Slice whose bounds are known to lie in order within its input."""
 _INT32_MAX = 2**31 - 1
 _INT64_MAX = 2**63 - 1
 _LARGE_BOUND = 10**9
@@ -52,6 +54,8 @@ def slice_(node: Node, x: Type, *_: Type) -> Type:
         elif isinstance(size, int) and isinstance(start, int) and isinstance(end, int):
             window[axis] = part = static_slice(size, start, end, step)
             shape[axis] = len(range(size)[part])
+        elif UNCLAMPED in node.marks and end != _INT64_MAX:
+            shape[axis], window[axis] = dims.ceildiv(end - start, step), None
         else:
             shape[axis], window[axis] = _sliced_size(size, start, end, step, x.shape), None
     if x.elements is None or None in window:

@@ -9,9 +9,11 @@ import numpy as np
 
 from graphmill.ir import Const, Dim, DType, Shape, Tensor, Type, Value
 from graphmill.ir.dims import is_nonnegative, product
+from graphmill.ir.inference.slicing import UNCLAMPED
+from graphmill.ir.inference.views import with_size
 from graphmill.passes import Decline, Match, op, p, rule
 from graphmill.passes.indexing.affine import Affine, IndexReader, unflatten
-from graphmill.passes.indexing.cuts import END, Cut, axis_of, behind_views, normalized, sliced
+from graphmill.passes.indexing.cuts import END, Cut, axis_of, behind_views, sliced
 from graphmill.passes.layout.views import view
 
 _MAX_WHERE_COLUMNS = 32
@@ -87,21 +89,17 @@ def _before_flattening(x: Value, axis: int) -> tuple[Value, int, int]:
 
 def _box(m: Match, x: Value, spans: list[Span], limits: dict[Dim, Value]) -> Value:
     shape = x.shape or ()
-    cuts, box = {}, x
     for axis, (span, size) in enumerate(zip(spans, shape, strict=True)):
         if span == Span(0, size):
             continue
-        if isinstance(span.end, int) and span.end > 0:
-            cuts[axis] = normalized(Cut(span.start, span.end, span.step), size, shape)
-        else:
-            # An empty span may end below 0, where a Slice would count from the end.
-            ends = _vector_of(m, span.end, limits if is_nonnegative(span.end) else {})
-            steps = [span.step] if span.step > 1 else None
-            box = m.op.Slice(box, starts=[span.start], ends=ends, axes=[axis], steps=steps)
-    box = sliced(m, box, cuts)
-    if box is not x:  # The indices were in range, so no bound is clamped.
-        box.type = Type(x.dtype, tuple(span.length for span in spans))
-    return box
+        # An empty span may end below 0, where a Slice would count from the end.
+        ends = _vector_of(m, span.end, limits if is_nonnegative(span.end) else {})
+        steps = [span.step] if span.step > 1 else None
+        node = m.node("Slice", x, starts=[span.start], ends=ends, axes=[axis], steps=steps)
+        node.marks[UNCLAMPED] = True  # Or else the Gather would have failed.
+        node.output.type = Type(x.dtype, with_size(x.shape or (), axis, span.length))
+        x = node.output
+    return x
 
 
 @rule(op.ScatterND(p.x, p.indices, p.updates), proves_shape=True)
@@ -155,15 +153,14 @@ def eliminate_range_check(m: Match, grid: Value, bound: Const, x: Value) -> Valu
     shape, least, strides = reader.read(grid)
     if not all(map(is_nonnegative, (least - int(bound.array().item()), *strides))):
         return Decline("the comparison may fail")
-    sizes = [
-        m.const([size]) if isinstance(size, int) else _vector_of(m, size, reader.limits)
-        for size in shape
-    ]
+    sizes = [_vector_of(m, size, reader.limits) for size in shape]
     m.must_save(-1)  # The limit's Unsqueeze merges with the Gather that reads it from a Shape.
     return m.op.Expand(x, m.op.Concat(*sizes, axis=0)) if sizes else x
 
 
 def _vector_of(m: Match, size: Dim, limits: dict[Dim, Value]) -> Value:
+    if isinstance(size, int) and size >= 0:
+        return m.const([size])
     if size not in limits or limits[size].dtype is not DType.INT64:
         raise Decline("no value holds the end of the box")
     return view(m, limits[size], (1,))

@@ -137,3 +137,12 @@ def test_a_check_that_every_position_passes_only_broadcasts():
         size + ROWS + "c = GreaterOrEqual(rows, [0,0,0,0,0])  y = And(x, c)",
         "not integers and one bound",
     )
+
+
+def test_inference_remembers_that_the_rows_were_in_range():
+    model = read_text(Inline(gather_to_slice, MASK).text(flat_gather()))
+    manager = Manager()
+    manager.register_pass(gather_to_slice)
+    assert manager.run_passes(model)
+    infer_shapes(model)
+    assert model.outputs[0].shape[0] == model.inputs[1].shape[0]

@@ -50,9 +50,10 @@ def test_other_factors_are_no_masks():
 
 @pytest.mark.parametrize("between", ["b = Conv(a, w, bias)", "n = Abs(x)  b = Sub(n, a)"])
 def test_the_last_mask_is_enough(between):
+    direct = between.replace("(a", "(x").replace(" a)", " x)")
     EARLY.rewrites(
         f"{MASKED} {between}  y = Mul(b, mask)",
-        f"mask = Cast<to=1>(keep)  {between.replace('(a', '(x').replace(' a)', ' x)')}  y = Mul(b, mask)",
+        f"mask = Cast<to=1>(keep)  {direct}  y = Mul(b, mask)",
     )
 
 
