@@ -140,8 +140,8 @@ def simplify_indexing(m: Match, x: Value, indices: Value) -> Value | Decline:
     rows = _table(_along(m, indices, axis))
     size = x.shape[0]
     # ScatterND writes its rows in parallel, so none may be written twice.
-    aliased = rows % size if isinstance(size, int) and size else rows if rows.min() >= 0 else []
-    if axis != 0 or len(np.unique(aliased)) != len(rows):
+    places = rows % size if isinstance(size, int) and size else rows
+    if axis != 0 or places.min() < 0 or len(np.unique(places)) != len(rows):
         return Decline("not distinct rows of axis 0")
     reduction = root.attrs.string("reduction") if "reduction" in root.attrs else None
     table = m.const(rows.astype(np.int64)[:, None])

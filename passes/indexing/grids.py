@@ -121,8 +121,8 @@ def scatter_to_concat(m: Match, x: Value, indices: Value, updates: Value) -> Val
     if len(partial) > 1 or span.step != 1 or not is_nonnegative(size - span.end):
         return Decline("not one stretch of one axis")
     m.must_save(0)
-    few = isinstance(size, int) and size <= _MAX_WHERE_COLUMNS and x.dtype in _WHERE_TYPES
-    if few and span.length == 1 and len(entries) == len(x.shape):
+    is_column = span.length == 1 and len(entries) == len(x.shape) and x.dtype in _WHERE_TYPES
+    if is_column and isinstance(size, int) and size <= _MAX_WHERE_COLUMNS:
         column = np.arange(size).reshape(-1, *[1] * (len(x.shape) - 1 - axis)) == span.start
         return m.op.Where(m.const(column), updates, x)
     before = [sliced(m, x, {axis: Cut(0, span.start)})] if span.start else []
@@ -154,7 +154,7 @@ def eliminate_range_check(m: Match, grid: Value, bound: Const, x: Value) -> Valu
     if not all(map(is_nonnegative, (least - int(bound.array().item()), *strides))):
         return Decline("the comparison may fail")
     sizes = [_vector_of(m, size, reader.limits) for size in shape]
-    m.must_save(-1)  # The limit's Unsqueeze merges with the Gather that reads it from a Shape.
+    m.must_save(0)
     return m.op.Expand(x, m.op.Concat(*sizes, axis=0)) if sizes else x
 
 

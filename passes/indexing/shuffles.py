@@ -78,7 +78,8 @@ def _region(root: Node) -> tuple[Value, list[Node]]:
     best: tuple[Value, list[Node]] = root.output, []
     if (layout := Layout.of(root.output)) is None:
         return best
-    nodes, inputs, row = [], {root.output: None}, layout.sizes[-1]
+    nodes: list[Node] = []
+    inputs, row = {root.output: None}, layout.sizes[-1]
     pending = [root]
     while pending and len(nodes) < _MAX_NODES:
         node = pending.pop()

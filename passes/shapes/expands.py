@@ -99,9 +99,11 @@ def _compute_small(m: Match, shrink: _Shrink) -> Value | Decline:
         return Decline("rank is unknown")
     small = [shrink(value) for value in operands]
     chosen = list(operands)
+    # Later nodes may have taught inference more of the result than its operands tell.
+    shapes = shape, _broadcast(*(operand.shape for operand in operands)) or shape
     for slot, value in enumerate(small):
         trial = [*chosen[:slot], value, *chosen[slot + 1 :]]
-        if _broadcast(*(operand.shape for operand in trial)) == shape:
+        if _broadcast(*(operand.shape for operand in trial)) in shapes:
             chosen = trial
     if chosen != small:
         outcome = _expand_afterwards(m, small)

@@ -41,8 +41,10 @@ def test_no_iterations_leave_the_state_and_an_empty_stack(header):
 
 def test_the_counter_is_a_constant_and_weights_are_shared():
     frame("(float[2] x) => (float[2] y)").rewrites(
-        """y = Loop(#2, yes, x) <body = step (int64 i, bool go, float[2] s) => (bool on, float[2] t) {
-            on = Identity(go)  k = Constant<value = float[2] {2, 3}>()  c = Gather(k, i)  t = Mul(s, c)
+        """y = Loop(#2, yes, x) <body = step (int64 i, bool go, float[2] s)
+            => (bool on, float[2] t) {
+            on = Identity(go)  k = Constant<value = float[2] {2, 3}>()
+            c = Gather(k, i)  t = Mul(s, c)
         }>""",
         "c = Gather(w, #0)  a = Mul(x, c)  d = Gather(w, #1)  y = Mul(a, d)",
     )

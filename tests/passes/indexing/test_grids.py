@@ -1,7 +1,10 @@
 import numpy as np
 import pytest
 from index_text import Inline
+from inferred import inferred
 
+from graphmill.ir.inference import infer_shapes
+from graphmill.passes import Manager
 from graphmill.passes.indexing.grids import (
     eliminate_range_check,
     gather_to_slice,
@@ -140,7 +143,7 @@ def test_a_check_that_every_position_passes_only_broadcasts():
 
 
 def test_inference_remembers_that_the_rows_were_in_range():
-    model = read_text(Inline(gather_to_slice, MASK).text(flat_gather()))
+    model = inferred(Inline(gather_to_slice, MASK).text(flat_gather()))
     manager = Manager()
     manager.register_pass(gather_to_slice)
     assert manager.run_passes(model)
