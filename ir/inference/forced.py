@@ -19,7 +19,7 @@ if TYPE_CHECKING:
     from graphmill.ir.graph import Graph
 
 _POOLS = ("AveragePool", "MaxPool", "GlobalAveragePool", "GlobalMaxPool")
-_TELLING = {"Reshape", "Concat", "MatMul", "Gemm", "Conv", "Gather", *_POOLS}
+_TELLING = {"Reshape", "Concat", "MatMul", "Gemm", "Conv", "Gather", "Slice", *_POOLS}
 
 
 def telling_nodes(model: Graph) -> list[Node]:
@@ -107,6 +107,10 @@ def _equations(node: Node, positive: set[str]) -> Iterator[tuple[Dim, Dim]]:
     elif node.op == "Gemm" and len(shapes) > 1 and len(shapes[0]) == len(shapes[1]) == 2:
         first, second = (bool(node.attrs.int(name)) for name in ("transA", "transB"))
         yield shapes[0][not first], shapes[1][second]
+    elif node.op == "Slice":  # x[:-1] has max(1, n) - 1 elements.
+        for size in shapes[0]:
+            if size not in result and is_positive_given(size, positive.__contains__):
+                yield dims.maximum(size, 1), size
     elif node.op == "Concat" and all(len(shape) == len(result) for shape in shapes):
         axis = node.attrs.int("axis") % len(result)
         for shape in shapes:  # The runtime skips an input that is empty along the axis.

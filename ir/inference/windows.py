@@ -14,7 +14,7 @@ from graphmill.ir.inference.elements import as_size, parameter
 from graphmill.ir.inference.merging import OPEN
 from graphmill.ir.inference.registry import axes_in, infers
 from graphmill.ir.node import Node
-from graphmill.ir.types import Type
+from graphmill.ir.types import UNKNOWN, Type
 
 _MAX_EXACT_SCALE = 64
 
@@ -115,6 +115,22 @@ def _pooled_size(node: Node, at: _Window) -> Dim | None:
         return dims.call("windows", at.slack, at.stride)
     starts_inside = dims.ceildiv(at.size + at.before, at.stride)
     return dims.bounded(dims.minimum(dims.ceildiv(at.slack, at.stride) + 1, starts_inside))
+
+
+@infers("STFT")
+def stft(node: Node, signal: Type, _step: Type, window: Type = UNKNOWN, *_: Type) -> Type:
+    """Unlike ONNX's own inference, the runtime takes a real signal without its last axis too."""
+    batch, length = signal.shape[:2] if signal.shape else (OPEN, None)
+    width = next(iter(parameter(node, "frame_length") or window.shape or ()), None)
+    if width is None:
+        return Type(signal.dtype, (batch, OPEN, OPEN, 2))
+    step = node.ints("frame_step")
+    frames: Dim = OPEN
+    if length is not None and step and step[0] > 0:
+        fits = dims.is_nonnegative(slack := length - width)
+        frames = dims.floordiv(slack, step[0]) + 1 if fits else OPEN
+    bins = dims.floordiv(width, 2) + 1 if node.attrs.int("onesided") else width
+    return Type(signal.dtype, (batch, frames, bins, 2))
 
 
 @infers("Resize Upsample")

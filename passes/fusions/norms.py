@@ -49,23 +49,44 @@ def layer_norm_fusion(
     return m.op.LayerNormalization(data, scale, bias, **attrs)
 
 
-@rule((STANDARDIZED * p.s + p.b) | (STANDARDIZED * p.s))
+@rule((STANDARDIZED * p.s + p.b) | (STANDARDIZED * p.s) | STANDARDIZED)
 def instance_norm_fusion(
-    m: Match, x: Value, mean: Node, variance: Node, epsilon: Const, s: Const, b: Const | None
+    m: Match, x: Value, mean: Node, variance: Node, epsilon: Const, s: Value | None, b: Value | None
 ) -> Value | Decline:
-    """The same over all spatial axes, with s and b for each channel -> InstanceNormalization"""
+    """The same over all spatial axes, with s and b for each channel -> InstanceNormalization
+
+    Both may be computed, as from a style vector.
+    """
     axes, shape = reduced_axes(mean, variance), x.shape or ()
     if len(shape) < 3 or axes != list(range(2 - len(shape), 0)):
         return Decline("the axes are not the spatial ones")
     rank, channels = len(shape), shape[1]
     if not isinstance(channels, int):
         return Decline("the channels are not fixed")
-    scale = per_channel(s, rank=rank, channels=channels)
+    if s is None and static(shape[2:]) is not None:
+        return Decline("it is part of a layer normalization")
     if b is None:
-        _wait_for(m, "Add", lambda bias: isinstance(bias, Const) and bias.shape == s.shape)
-    bias = np.zeros(channels) if b is None else per_channel(b, rank=rank, channels=channels)
-    operands = _data(x, None), m.const(scale, like=s), m.const(bias, like=b or s)
+        _wait_for(m, "Add" if s else "Mul", lambda value: _is_per_channel(value, rank, channels))
+    scale = _channel_vector(m, s, rank, channels) if s else m.const(np.ones(channels), like=x)
+    bias = _channel_vector(m, b, rank, channels) if b else m.const(np.zeros(channels), like=x)
+    operands = _data(x, None), scale, bias
     return m.op.InstanceNormalization(*operands, epsilon=scalar_of(epsilon, variance.output))
+
+
+def _is_per_channel(value: Value, rank: int, channels: int) -> bool:
+    if value.shape is None:
+        return False
+    padded = (1,) * (rank - len(value.shape)) + value.shape
+    counts = (channels, 1) if isinstance(value, Const) else (channels,)
+    return any(padded == (1, count, *[1] * (rank - 2)) for count in counts)
+
+
+def _channel_vector(m: Match, value: Value, rank: int, channels: int) -> Value:
+    if isinstance(value, Const):
+        return m.const(per_channel(value, rank=rank, channels=channels), like=value)
+    if not _is_per_channel(value, rank, channels):
+        raise Decline("the scale or bias varies along other axes")
+    return view(m, value, (channels,))
 
 
 @rule((RMS * p.s) | _over_its_root_mean_square(p.x))

@@ -72,15 +72,19 @@ class Projection:
 
     def mapped(self, m: Match, scale: Floats, shift: Floats | None) -> Value:
         """output * scale + shift, with a number of each for each column."""
-        require_unshared(m, self.w)
-        if self.is_transposed:
-            w = m.map_rows(self.w, lambda piece, rows: piece * scale[rows, None])
-        else:
-            w = m.map_rows(self.w, lambda piece, _: piece * scale)
+        w = self._scaled_weights(m, scale)
         if self.bias is None and shift is None:
             return self.rebuild(m, self.x, w, None)
         bias = self.offset() * scale + (0 if shift is None else shift)
         return self.rebuild(m, self.x, w, m.const(bias, like=self.bias or w.dtype))
+
+    def _scaled_weights(self, m: Match, scale: Floats) -> Const:
+        if (scale == 1).all():
+            return self.w
+        require_unshared(m, self.w)
+        if self.is_transposed:
+            return m.map_rows(self.w, lambda piece, rows: piece * scale[rows, None])
+        return m.map_rows(self.w, lambda piece, _: piece * scale)
 
 
 @dataclass(frozen=True)

@@ -91,3 +91,14 @@ def test_the_size_of_a_difference_with_a_prepended_element(length):
 def test_a_pool_rejects_empty_sizes_once_it_has_a_batch():
     model = inferred("g (float[1, c, l] x) => (float y) { y = GlobalMaxPool(x) }")
     assert all(is_never_empty(dim, model.header) for dim in find(model, "x").shape)
+
+
+@pytest.mark.parametrize(
+    ("first", "result"), [("Gather(x, zero)", "n + -1"), ("Neg(x)", "max(1, n) + -1")]
+)
+def test_all_but_the_last_of_an_axis_that_is_never_empty(first, result):
+    model = inferred(f"""g (float[n] x) => (float y, float z)
+        <int64[1] zero = {{0}}, int64[1] last = {{-1}}> {{
+        z = {first}  y = Slice(x, zero, last)
+    }}""")
+    assert shape(model, "y") == result

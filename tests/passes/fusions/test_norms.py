@@ -67,6 +67,22 @@ def test_instance_norm():
     dynamic.keeps(core() + "y = Mul(n, two)", "the channels are not fixed")
 
 
+def adaptive(batch, length="L"):
+    signature = f"""(float[{batch},6,{length}] x, float[{batch},6,1] g, float[{batch},6,1] h)
+        => (float[{batch},6,{length}] y)"""
+    constants = "float two = {2}, float eps = {0.001}, float[6] gamma, float[6] beta"
+    return Frame(instance_norm_fusion, signature, constants, opset=11)
+
+
+def test_instance_norm_takes_a_computed_scale_and_bias():
+    nodes = core() + "t = Mul(g, n) y = Add(t, h)"
+    vectors = "u = Squeeze<axes = [0, 2]>(g) v = Squeeze<axes = [0, 2]>(h) "
+    adaptive(1).rewrites(nodes, vectors + f"y = InstanceNormalization{EPS}(x, u, v)")
+    plain = f"n = InstanceNormalization{EPS}(x, gamma, beta) t = Mul(g, n) y = Add(t, h)"
+    adaptive(2).rewrites(nodes, plain)
+    adaptive(2, length=4).keeps(nodes, "it is part of a layer normalization")
+
+
 def rms(x="x"):
     return f"q = Mul({x}, {x}) v = ReduceMean(q, last) e = Add(v, eps) r = Sqrt(e) n = Div({x}, r) "
 

@@ -1,0 +1,29 @@
+"""Constants that are added to a projection after its columns have been moved or dealt out."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from graphmill.ir import Const, Value
+from graphmill.passes import Decline, Match, op, p, rule
+from graphmill.passes.layout.views import VIEW_OPS
+from graphmill.passes.linear.matmul import CONSTANT
+from graphmill.passes.linear.projection import refuse_quantized, trace
+from graphmill.passes.patterns.constants import may_broadcast
+
+_MOVED = op[("Split", "Transpose", *VIEW_OPS)](p.source, ...).any_output().named("x")
+
+
+@rule((_MOVED + CONSTANT) | (_MOVED - CONSTANT))
+def matmul_add_across(m: Match, x: Value, c: Const) -> Value | Decline:
+    """Split(x @ w + b) + c -> Split(x @ w + (b + c)), also across views and Transposes
+
+    That is the `1 + scale` of an adaptive normalization.
+    """
+    if may_broadcast(c, x):
+        return Decline("constant broadcasts")
+    trail = trace(x, c.shape, through_products=False)
+    if trail is None or trail.projection.bias is None:
+        return Decline("no bias can take the constant")
+    refuse_quantized(trail.projection.x)
+    return trail.mapped(m, np.ones(c.size), -c.f64() if m.root.op == "Sub" else c.f64())
