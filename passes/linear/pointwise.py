@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-from dataclasses import replace
-
 from graphmill.ir import Const, Node, Value
 from graphmill.ir.dims import product
 from graphmill.ir.inference import is_never_empty
@@ -36,7 +34,7 @@ def matmul_to_conv(
     if not w.size or not all(is_never_empty(size, m.graph.header) for size in space):
         return Decline("the result may be empty")
     refuse_quantized(x)
-    kernel = replace(transposed(m, w).tensor, shape=(*w.shape[::-1], *[1] * len(space)))
+    kernel = transposed(m, w).tensor.reshaped((*w.shape[::-1], *[1] * len(space)))
     conv = m.op.Conv(x, m.const(kernel, like=w), b)
     if restore is None or x is source:
         return conv
