@@ -161,7 +161,7 @@ def _labels_before(node: Node, output: Value, labels: Labels) -> Labels | None:
 def _before_split(split: Node, output: Value, labels: Labels) -> Labels | None:
     axis = split.attrs.int("axis", 0)
     sizes = static(part.shape[axis] if part.shape else None for part in split.outputs)
-    if sizes is None or sum(sizes) * labels.size > _MAX_LABELS:
+    if sizes is None or sum(sizes) * labels.size > _MAX_LABELS * labels.shape[axis]:
         return None
     parts = []
     for part, size in zip(split.outputs, sizes, strict=True):

@@ -11,15 +11,16 @@ from graphmill.passes.linear.matmul import CONSTANT
 from graphmill.passes.linear.projection import refuse_quantized, trace
 from graphmill.passes.patterns.constants import may_broadcast
 
-_MOVED = op[("Split", "Transpose", *VIEW_OPS)](p.source, ...).any_output().named("x")
+_MOVED = op[("Split", "Transpose", *VIEW_OPS)](p.source, ...).any_output()
 
 
 @rule((_MOVED + CONSTANT) | (_MOVED - CONSTANT))
-def matmul_add_across(m: Match, x: Value, c: Const) -> Value | Decline:
+def matmul_add_across(m: Match, c: Const) -> Value | Decline:
     """Split(x @ w + b) + c -> Split(x @ w + (b + c)), also across views and Transposes
 
     That is the `1 + scale` of an adaptive normalization.
     """
+    x = next(operand for operand in m.root.operands if operand is not c)
     if may_broadcast(c, x):
         return Decline("constant broadcasts")
     trail = trace(x, c.shape, through_products=False)

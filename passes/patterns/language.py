@@ -60,7 +60,7 @@ class Pattern:
             yield from child.walk()
 
     def named(self, name: str) -> Pattern:
-        """Capture the node. A rule that takes this name as a Value gets the node's output."""
+        """Capture the node. A rule that takes this name as a Value gets the node's first output."""
         return Named(self, name)
 
     def single_use(self) -> Pattern:
