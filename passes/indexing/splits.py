@@ -5,11 +5,12 @@ from __future__ import annotations
 from math import prod
 
 from graphmill.ir import Node, Value
-from graphmill.ir.dims import static
+from graphmill.ir.dims import product, static
 from graphmill.passes import Decline, Match, op, p, rule
 from graphmill.passes.framework.matcher import Replacement
 from graphmill.passes.indexing.cuts import axis_of
 from graphmill.passes.layout.views import VIEW, VIEW_OPS, view
+from graphmill.passes.linear.split_heads import replace_all, split_into
 
 _PART = op.Split(p.x, ...).any_output().named("split").single_use()
 
@@ -28,30 +29,29 @@ def merge_splits(m: Match, split: Node, x: Value) -> Replacement | Decline:
     sizes = static(part.shape[axis] if part.shape else None for part in parts)
     if sizes is None or m.root.output not in parts:
         return Decline("the sizes of the parts are unknown")
-    return _split_anew(m, x, axis, sizes, parts)
+    return replace_all(m, parts, split_into(m, x, axis, sizes))
 
 
 @rule(VIEW(_PART, ...))
 def split_views(m: Match, split: Node, x: Value) -> Replacement | Decline:
-    """Each part of Split(x) as a vector -> Split(x as a vector), if they follow one another in x"""
+    """Parts of Split(x) as vectors -> Split(x as a vector), if they follow one another in x"""
     shape = static(x.shape)
     if m.root.output.rank != 1 or shape is None or prod(shape[: axis_of(split)]) != 1:
         return Decline("the parts are not runs of a vector")
-    users = [part.only_user for part in split.outputs]
-    vectors = [user.output for user in users if user and user.op in VIEW_OPS]
-    sizes = static(vector.shape[0] if vector.shape else None for vector in vectors)
-    if not sizes or len(sizes) < len(users) or any(vector.rank != 1 for vector in vectors):
-        return Decline("the parts are used differently")
-    if any(user and user.inputs[0] not in split.outputs for user in users):
-        return Decline("the parts are used differently")
-    m.must_save(1)
-    return _split_anew(m, view(m, x, (prod(shape),)), 0, sizes, vectors)
+    parts = [_as_vector(part) for part in split.outputs]
+    others = sum(part.producer is split for part in parts)
+    # x and each other part need a view.
+    if len(parts) - others <= others + 1 or m.root.output not in parts:
+        return Decline("too few parts become vectors")
+    if (sizes := static(product(part.shape) if part.shape else None for part in parts)) is None:
+        return Decline("the sizes of the parts are unknown")
+    vectors = split_into(m, view(m, x, (prod(shape),)), 0, sizes)
+    pairs = zip(vectors, parts, strict=True)
+    return replace_all(m, parts, [view(m, vector, part.shape) for vector, part in pairs])
 
 
-def _split_anew(
-    m: Match, x: Value, axis: int, sizes: tuple[int, ...], parts: list[Value]
-) -> Replacement:
-    news = m.node_with_outputs(len(sizes), "Split", x, axis=axis, split=list(sizes)).outputs
-    for old, new in zip(parts, news, strict=True):
-        m.replace(old, new)
-    return []
+def _as_vector(part: Value) -> Value:
+    """The vector that a part's only user makes of it, or else the part."""
+    user = part.only_user
+    flattens = user and user.op in VIEW_OPS and user.inputs[0] is part and user.output.rank == 1
+    return user.output if user and flattens else part

@@ -35,4 +35,15 @@ def test_parts_that_become_vectors_are_cut_from_one():
         "v = Squeeze<axes = [0, 2]>(x) p, q = Split<axis = 0, split = [2, 4]>(v)",
     )
     vectors(2).keeps(split + "q = Reshape(b, flat)", "the parts are not runs of a vector")
-    vectors(1).keeps(split + "n = Neg(b) q = Reshape(n, flat)", "the parts are used differently")
+    vectors(1).keeps(split + "n = Neg(b) q = Reshape(n, flat)", "too few parts become vectors")
+
+
+def test_another_part_gets_its_shape_back():
+    signature = "(float[1,6] x) => (float[?] p, float[?] q, float[?] r, float[?,?] s)"
+    frame = Frame(split_views, signature, opset=11)
+    squeezes = " ".join(f"{name} = Squeeze<axes = [0]>({name}0)" for name in "pqr")
+    frame.rewrites(
+        "p0, s, q0, r0 = Split<axis = 1, split = [1, 2, 1, 2]>(x) " + squeezes,
+        """v = Squeeze<axes = [0]>(x) p, t, q, r = Split<axis = 0, split = [1, 2, 1, 2]>(v)
+        s = Unsqueeze<axes = [0]>(t)""",
+    )
