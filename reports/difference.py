@@ -152,11 +152,15 @@ def _metadata(model: Description) -> dict[str, _Item]:
 
 
 def _weights(model: Graph) -> Iterator[tuple[str, _Item]]:
-    for graph in all_graphs(model):
-        for value in graph.values():
-            tensor = value.tensor if isinstance(value, Const) else value.default
-            if isinstance(tensor, Tensor):
-                yield value.name, _Item(_tensor_text(tensor), tensor.key())
+    """The largest come first, since only a few are printed."""
+    tensors = [
+        (value.name, tensor)
+        for graph in all_graphs(model)
+        for value in graph.values()
+        if isinstance(tensor := value.tensor if isinstance(value, Const) else value.default, Tensor)
+    ]
+    for name, tensor in sorted(tensors, key=lambda pair: -pair[1].nbytes):
+        yield name, _Item(_tensor_text(tensor), tensor.key())
 
 
 def _tensor_text(tensor: Tensor) -> str:

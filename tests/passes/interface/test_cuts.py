@@ -87,3 +87,15 @@ def test_each_relation_has_its_own_cached_outputs_and_finds_a_wrong_result(tmp_p
     fixed, _ = graphmill.optimize_model(MODEL, dim="N=9", passes="")
     assert outcome(SetInputShapes(dims={"N": 9}), fixed) == "equal"
     assert len(list((tmp_path / "cache").iterdir())) == 3
+
+
+def test_a_tensor_of_unknown_type_needs_one():
+    source = parse_proto(
+        """<ir_version: 8, opset_import: ["" : 18, "local" : 1]>
+        g (float[2] x) => (float[2] y) { a = local.F(x) y = Relu(a) }
+        <domain: "local", opset_import: ["" : 18]> F (p) => (q) { q = Sin(p) }"""
+    )
+    with pytest.raises(graphmill.ModelError, match="write a:float"):
+        graphmill.optimize_model(source, inputs="a")
+    for cut in ({"inputs": "a:float"}, {"outputs": "a:float"}):
+        assert graphmill.optimize_model(source, strict=True, **cut)[1].nodes_after == 1
