@@ -60,6 +60,21 @@ def clip_integers(c: Conversion) -> Outcome:
     return _cast(c, y, c.x.dtype)
 
 
+@down(NAME, 11, "Equal")
+def compare_floats(c: Conversion) -> Outcome:
+    a, b = c.root.operands
+    if not a.dtype.is_float:
+        return _equal_integers(c, a, b) if a.dtype.is_integer else None
+    apart = c.op.Or(c.op.Less(a, b), c.op.Less(b, a))
+    return c.op.Not(c.op.Or(apart, c.op.Or(c.op.IsNaN(a), c.op.IsNaN(b))))
+
+
+def _equal_integers(c: Conversion, a: Value, b: Value) -> Outcome:
+    if a.dtype in (DType.INT32, DType.INT64):
+        return None
+    return c.op.Equal(_cast(c, a, DType.INT64), _cast(c, b, DType.INT64))
+
+
 def _choose(c: Conversion, op: str, a: Value, b: Value) -> Value:
     return c.op.Where(c.op.Less(a, b) if op == "Min" else c.op.Less(b, a), a, b)
 

@@ -69,6 +69,7 @@ CONVERSIONS = [
     ("defaults", 13, 7, "c = Constant<value_floats = [2.0]>()  y = Sum(x, c)", ""),
     ("group-norm", 21, 17, "y = GroupNormalization<num_groups = 2>(x, s, s)", "float[4] s"),
     ("quantize", 13, 10, "w = DequantizeLinear<axis = 0>(q, s, z)  y = Mul(x, w)", WEIGHTS),
+    ("types", 11, 9, "r = Sqrt(x)  e = Equal(r, r)  y = Cast<to = 1>(e)", ""),
     ("types", 13, 11, "y = Pow(x, n)", "int64 n = {3}"),
     ("types", 14, 9, "i = Cast<to = 6>(x)  r = Relu(i)  y = Cast<to = 1>(r)", ""),
 ]

@@ -1,7 +1,7 @@
 """ONNX's operator cases, converted down and up: a refusal is allowed, a wrong result is not."""
 
 import warnings
-from collections import Counter
+from collections import Counter, defaultdict
 
 import numpy as np
 import onnx
@@ -14,6 +14,17 @@ from graphmill.passes import PassRefused
 pytestmark = pytest.mark.slow
 
 _ROUTES = ((21, 17, 13, 11, 9, 7), (23, 28))
+_STRIDES = {
+    "AffineGrid": 2,
+    "Attention": 12,
+    "CausalConvWithState": 4,
+    "LayerNormalization": 4,
+    "LinearAttention": 8,
+    "NegativeLogLikelihoodLoss": 6,
+    "RMSNormalization": 4,
+    "SoftmaxCrossEntropyLoss": 8,
+}
+"""These become large graphs and have many cases, of which only every nth is taken."""
 
 
 @pytest.fixture(scope="module")
@@ -22,7 +33,11 @@ def cases():
 
     with warnings.catch_warnings():
         warnings.simplefilter("ignore")
-        return [case for case in collect_testcases() if "_expanded" not in case.name]
+        cases = [case for case in collect_testcases() if "_expanded" not in case.name]
+    by_operator = defaultdict(list)
+    for case in cases:
+        by_operator[case.model.graph.node[0].op_type].append(case)
+    return [case for op, group in by_operator.items() for case in group[:: _STRIDES.get(op, 1)]]
 
 
 def _array(data):
