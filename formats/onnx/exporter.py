@@ -107,8 +107,9 @@ class _Exporter:
 
     def _value_info(self, proto: onnx.GraphProto | onnx.FunctionProto, graph: Graph) -> None:
         for value in graph.values():
-            if value.declared or value.doc or value.metadata:
-                _write_info(proto.value_info.add(), value.name, value.declared, value)
+            declared = _attention_width(value) or value.declared
+            if declared or value.doc or value.metadata:
+                _write_info(proto.value_info.add(), value.name, declared, value)
         # These described no value of the source, and must not describe one that a pass named.
         if strays := graph.extra.get("value_info"):
             visible = _visible_names(graph)
@@ -170,6 +171,21 @@ class _Exporter:
             write_type(proto, item)
         else:
             self._tensors.sparse(proto, item, item.values.name)
+
+
+def _attention_width(value: Value) -> Declared | None:
+    """The width of keys or values that a rule has given to an Attention on three axes.
+
+    ONNX's inference takes a width that it cannot work out for 0, and then rejects the model.
+    """
+    if not any(
+        user.op == "Attention" and user.rules and slot in (1, 2) for user, slot in value.uses
+    ):
+        return None
+    match value.shape:
+        case (_, _, int(width)) if value.producer and not value.is_output:
+            return Declared(value.dtype, (None, None, width))
+    return None
 
 
 def _visible_names(graph: Graph) -> set[str]:

@@ -45,6 +45,8 @@ def attention_fusion(m: Match, softmax: Node, x: Value, v: Value) -> Value | Dec
     scale = scores.scale * on_q * on_transposed * on_k
     if not 1e-30 < scale < 1e30:
         return Decline("the scale is not positive")
+    if v.rank == 3 and not isinstance(sizes(v)[-1], int):  # ONNX would infer a width of 0.
+        return Decline("the heads are not static")
     if any(0 in sizes(operand) for operand in (q, k, v)):
         return Decline("an operand is empty")
 

@@ -171,3 +171,13 @@ def test_a_decoder_layer_becomes_one_attention():
     ]
     left = operators_after([CommonOptimizations], text, samples)
     assert (left["Attention"], left["Transpose"], left["Unsqueeze"]) == (1, 0, 0)
+
+
+def test_a_width_that_onnx_cannot_infer_is_declared():
+    text = f"""g (float[N,L,8] x) => (float[N,?,5] y)
+        <int64[3] rest = {{-1, 2, 4}}, int64[3] flat = {{0, 0, 8}}, float[8,5] w> {{
+        n = Shape<end = 1>(x)  s = Concat<axis = 0>(n, rest)  e = Concat<axis = 0>(x, x)
+        r = Reshape(e, s)  q = {SWAP}(r)  a = Attention(q, q, q)  t = {SWAP}(a)
+        f = Reshape(t, flat)  y = MatMul(f, w)
+    }}"""
+    assert operators_after([CommonOptimizations], text)["Transpose"] == 0
