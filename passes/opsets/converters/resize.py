@@ -62,7 +62,7 @@ def drop_modes(c: Conversion) -> Outcome:
 def _scales(c: Conversion) -> NDArray[np.float32]:
     if not _is_given(c, "sizes"):
         return _numbers(c, "scales")
-    sizes, shape = np.float32(c.ints("sizes")), static(c.x.shape)
+    sizes, shape = np.array(c.ints("sizes"), np.float32), static(c.x.shape)
     if shape is not None and all(shape):
         scales: NDArray[np.float32] = sizes / np.array(shape, np.float32)
         if np.array_equal(np.floor(scales.astype(np.float64) * shape), sizes):
