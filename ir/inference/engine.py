@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 from typing import TYPE_CHECKING
 
-from graphmill.ir.inference.facts import EQUAL_SIZES, POSITIVE_SIZES
+from graphmill.ir.inference.facts import EQUAL_SIZES, POSITIVE_SIZES, note_absorptions
 from graphmill.ir.inference.fallback import infer_with_onnx
 from graphmill.ir.inference.forced import learn_facts, telling_nodes
 from graphmill.ir.inference.interface import declared_type, initial_type, type_inputs, without_shape
@@ -86,6 +86,8 @@ def find_conflicts(node: Node) -> list[str]:
 def assign(value: Value, new: Type) -> bool:
     """Add to what is known of a value. True if that changed its type."""
     old = value.type
+    if old is not UNKNOWN and value.graph.owner is None and value.is_used:
+        note_absorptions(new, old, value.graph.header)
     new = settle(new, old, value.graph.header)
     if new == old:
         return False

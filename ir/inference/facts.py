@@ -60,3 +60,16 @@ def with_simplest_sizes(type: Type, header: Header) -> Type:
     if shape == type.shape and elements == type.elements:
         return type
     return replace(type, shape=shape, elements=elements)
+
+
+def note_absorptions(new: Type, old: Type, header: Header) -> None:
+    """Where an edit makes a longer broadcast of a size that was known, the two are equal."""
+    if new.shape is None or old.shape is None or len(new.shape) != len(old.shape):
+        return
+    for longer, known in zip(new.shape, old.shape, strict=True):
+        if longer == known or not (parts := dims.arguments(longer, "broadcast")):
+            continue
+        equal = header.marks.get(EQUAL_SIZES, {})
+        absorbs = set(dims.arguments(known, "broadcast") or [known]) < set(parts)
+        if absorbs and str(longer) not in equal and simplest(known, equal) == known:
+            header.marks[EQUAL_SIZES] = equal | {str(longer): str(known)}

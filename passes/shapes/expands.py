@@ -40,7 +40,7 @@ def _expanded(value: Value) -> Value | None:
     )
 
 
-@rule(op[_ELEMENTWISE](...).where(_reads(fill_of)))
+@rule(op[_ELEMENTWISE](...).where(_reads(fill_of)), proves_shape=True)
 def uniform_values(m: Match) -> Value | Decline:
     """f(fill, y) -> f(scalar, y) if y supplies the shape, and f(fill, c) -> one fill
 
@@ -84,7 +84,7 @@ def uniform_values_view(m: Match, x: Value) -> Value | Decline:
     return m.op.Expand(m.const(fill), target)
 
 
-@rule(op[_ELEMENTWISE](...).where(_reads(_expanded)))
+@rule(op[_ELEMENTWISE](...).where(_reads(_expanded)), proves_shape=True)
 def expand_elementwise(m: Match) -> Value | Decline:
     """f(Expand(x), y) -> f(x, y) if y supplies the shape, and f(Expand(x), c) -> Expand(f(x, c))
 

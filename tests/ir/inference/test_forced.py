@@ -3,7 +3,7 @@ import pytest
 from inferred import find, inferred
 from soundness import Soundness
 
-from graphmill.ir.inference import is_never_empty
+from graphmill.ir.inference import is_never_empty, refresh_shapes
 
 CACHE = """g (float[b, n, 4] x, float[b, 2, p, 2] past) => (float y) <int64[2] rest = {-1, 2}> {
     s = Shape<end = 2>(x)
@@ -102,3 +102,13 @@ def test_all_but_the_last_of_an_axis_that_is_never_empty(first, result):
         z = {first}  y = Slice(x, zero, last)
     }}""")
     assert shape(model, "y") == result
+
+
+def test_a_size_that_was_known_absorbs_a_longer_broadcast():
+    model = inferred("""g (float[a] x, float[b] z, float[c] m) => (float y) {
+        both = Add(x, z)  s = Shape(both)  i = Constant<value_ints = [0]>()
+        cut = Slice(m, i, s)  whole = Reshape(cut, s)  y = Add(both, whole)
+    }""")
+    find(model, "y").producer.set_input(1, find(model, "cut"))
+    refresh_shapes(model)
+    assert shape(model, "y") == "broadcast(a, b)"
