@@ -6,7 +6,7 @@ import onnxruntime
 from onnx import helper, numpy_helper
 
 from graphmill.formats.onnx import from_proto, to_proto
-from graphmill.passes import Manager
+from graphmill.passes import Composite, Manager
 
 
 class Network:
@@ -93,7 +93,7 @@ def rewritten(network, outputs, *passes):
     onnx.checker.check_model(result, full_check=True)
     for old, new in zip(run(source, network.feeds), run(result, network.feeds), strict=True):
         np.testing.assert_allclose(new, old, rtol=1e-4, atol=1e-4, strict=True)
-    if len(passes) == 1:
+    if len(passes) == 1 and not issubclass(passes[0], Composite):
         assert not manager.run_passes(model)
     return model
 
@@ -192,3 +192,27 @@ def _random_step(net, x, values, perm):
         case 16:
             return net.op("Where", net.op("Less", x, partner()), x, partner(), shape=shape)
     return net.op(rng.choice(["Add", "Mul", "PRelu", "Max"]), x, partner())
+
+
+def random_run(seed):
+    """A chain of views, Transposes and elementwise nodes on 24 elements, and its output."""
+    net = Network(seed)
+    rng = net.rng
+
+    def some_shape():
+        shape = [1] * rng.integers(1, 5)
+        for factor in (2, 2, 2, 3):
+            shape[rng.integers(len(shape))] *= factor
+        return shape
+
+    x = net.input(*some_shape(), dynamic=[0] * (seed % 2))
+    for kind in rng.choice(["view", "transpose", "add"], rng.integers(2, 8), p=[0.45, 0.4, 0.15]):
+        old = net.shapes[x]
+        if kind == "view":
+            shape = some_shape()
+            x = net.op("Reshape", x, net.const([-1, *shape[1:]]), shape=shape)
+        elif kind == "transpose":
+            x = net.transpose(x, rng.permutation(len(old)))
+        else:
+            x = net.op("Add", x, net.weight(*[rng.choice([1, size]) for size in old]))
+    return net, [x]

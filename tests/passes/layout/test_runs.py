@@ -1,6 +1,8 @@
 import pytest
 from graph_text import Frame
+from layout_models import random_run, rewritten
 
+from graphmill.passes.common import DataMovement
 from graphmill.passes.layout.transposes import transpose_to_reshape, transpose_view_transpose
 
 
@@ -71,3 +73,9 @@ def test_a_transpose_of_ones_is_a_reshape():
     g = frame("N,5,1,1", 4, transpose_to_reshape, t=[0, 1, 1, 5])
     g.rewrites("y = Transpose<perm=[0,2,3,1]>(x)", "y = Reshape(x, t)")
     g.keeps("y = Transpose<perm=[1,2,3,0]>(x)", "elements move")
+
+
+@pytest.mark.parametrize("seed", range(60))
+def test_random_runs_keep_their_results(seed):
+    net, outputs = random_run(seed)
+    assert len(rewritten(net, outputs, DataMovement).nodes()) <= len(net.nodes)
