@@ -51,7 +51,8 @@ class Cell:
         widths = [2 * size, size] if layer.op == "GRU" else [width]
         self._weights = _split(outside, r, widths)
         self._peepholes = _split(outside, peepholes, [size] * 3) if peepholes else ()
-        self.input_bias, *self._biases = _split(outside, b, [width, *widths]) if b else [None]
+        biases = _split(outside, b, [width, *widths]) if b else []
+        self.input_bias, self._biases = biases[0] if biases else None, biases[1:]
 
     def step(self, b: Builder, x: Value, states: Sequence[Value]) -> list[Value]:
         """The next states, from the last and the input's share of the gates."""
@@ -87,7 +88,7 @@ class Cell:
 
     def _recur(self, b: Builder, h: Value, index: int) -> Value:
         product = b.op.MatMul(h, self._weights[index])
-        return product + bias if self._biases and (bias := self._biases[index]) else product
+        return product + self._biases[index] if self._biases else product
 
     def _activate(self, b: Builder, index: int, x: Value, *, clips: bool = True) -> Value:
         if clips and self._layer.has("clip"):

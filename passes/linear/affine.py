@@ -2,11 +2,44 @@
 
 from __future__ import annotations
 
+from typing import NamedTuple
+
 import numpy as np
 
-from graphmill.ir import Const, Node
+from graphmill.ir import Const, Node, Value
 from graphmill.passes import Decline
 from graphmill.passes.framework.match import Floats
+from graphmill.passes.patterns.constants import may_broadcast
+
+_MAX_CONSTANT = 1 << 16
+
+
+class Affine(NamedTuple):
+    """x * scale + shift"""
+
+    x: Value
+    scale: Floats
+    shift: Floats
+
+
+def affine_step(node: Node) -> Affine:
+    """An Add, Sub, Mul or Div with a constant."""
+    left, right = node.operands
+    x, c = (left, right) if isinstance(right, Const) else (right, left)
+    if not isinstance(c, Const) or (node.op == "Div" and (c is left or not c.dtype.is_float)):
+        raise Decline("not an affine map")
+    if "keep_precision" in node.marks:
+        raise Decline("the rounding must stay")
+    if not 0 < c.size <= _MAX_CONSTANT:
+        raise Decline("a constant is extreme")
+    if may_broadcast(c, x):
+        raise Decline("constant broadcasts")
+    numbers, one, zero = c.f64(), np.ones(()), np.zeros(())
+    if node.op in ("Mul", "Div"):
+        return Affine(x, numbers if node.op == "Mul" else 1 / numbers, zero)
+    if node.op == "Sub":
+        return Affine(x, -one, numbers) if c is left else Affine(x, one, -numbers)
+    return Affine(x, one, numbers)
 
 
 def per_channel(c: Const, *, rank: int, channels: int, axis: int = 1) -> Floats:

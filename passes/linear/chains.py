@@ -2,31 +2,19 @@
 
 from __future__ import annotations
 
-from typing import NamedTuple
-
 import numpy as np
 
 from graphmill.ir import Const, Node, Value
 from graphmill.passes import Decline, Match, Pattern, op, p, rule
 from graphmill.passes.framework.match import Floats
-from graphmill.passes.linear.affine import per_channel
-from graphmill.passes.patterns.constants import may_broadcast
+from graphmill.passes.linear.affine import Affine, affine_step, per_channel
 from graphmill.passes.runtime_fusions import protect_fusion
 
 _ARITHMETIC = ("Add", "Sub", "Mul", "Div")
 _MAX_STEPS = 8
-_MAX_CONSTANT = 1 << 16
 _EXACT_INTEGERS = 2.0**24
 # One unit of rounding before these is a whole step after them.
 _STEPPING = {"Floor", "Ceil", "Round", "Cast", "Equal", "Sign"}
-
-
-class _Affine(NamedTuple):
-    """x * scale + shift"""
-
-    x: Value
-    scale: Floats
-    shift: Floats
 
 
 def _with_constant(inner: Pattern) -> Pattern:
@@ -39,35 +27,18 @@ def _has_constant(value: Value) -> bool:
     return node is not None and any(isinstance(operand, Const) for operand in node.inputs)
 
 
-def _step(node: Node) -> _Affine:
-    left, right = node.operands
-    x, c = (left, right) if isinstance(right, Const) else (right, left)
-    if not isinstance(c, Const) or (node.op == "Div" and (c is left or not c.dtype.is_float)):
-        raise Decline("not an affine map")
-    if "keep_precision" in node.marks:
-        raise Decline("the rounding must stay")
-    if may_broadcast(c, x) or not 0 < c.size <= _MAX_CONSTANT:
-        raise Decline("constant broadcasts")
-    numbers, one, zero = c.f64(), np.ones(()), np.zeros(())
-    if node.op in ("Mul", "Div"):
-        return _Affine(x, numbers if node.op == "Mul" else 1 / numbers, zero)
-    if node.op == "Sub":
-        return _Affine(x, -one, numbers) if c is left else _Affine(x, one, -numbers)
-    return _Affine(x, one, numbers)
-
-
 @rule(_with_constant(p.inner.where(_has_constant).single_use()))
 def linear_chain(m: Match, c: Const) -> Value | Decline:
     """A run of Add, Sub, Mul and Div by constants -> at most x * a + b"""
     if c.dtype.is_float and any(user.op in _STEPPING for user in m.root.output.users):
         return Decline("the rounding must stay")
     limit = c.dtype.epsilon**-0.5 if c.dtype.is_float else _EXACT_INTEGERS
-    run = _step(m.root)
+    run = affine_step(m.root)
     for count in range(2, _MAX_STEPS):
         if not (run.x.only_user and run.x.producer and _has_constant(run.x)):
             break
         protect_fusion(run.x)
-        run = _compose(_step(run.x.producer), run, limit)
+        run = _compose(affine_step(run.x.producer), run, limit)
         scales, shifts = (run.scale != 1).any(), run.shift.any()
         if shifts and (run.scale == -1).all():
             return m.const(run.shift, like=c.dtype) - run.x
@@ -77,7 +48,7 @@ def linear_chain(m: Match, c: Const) -> Value | Decline:
     return Decline("it would save no node")
 
 
-def _compose(first: _Affine, second: _Affine, limit: float) -> _Affine:
+def _compose(first: Affine, second: Affine, limit: float) -> Affine:
     """Extreme constants are there for their rounding: an epsilon, a mask, (x + 2**23) - 2**23."""
     scale, carried = first.scale * second.scale, first.shift * second.scale
     shift = carried + second.shift
@@ -88,7 +59,7 @@ def _compose(first: _Affine, second: _Affine, limit: float) -> _Affine:
     moderate = all(((1 / limit <= factor) & (factor <= limit)).all() for factor in factors)
     if not (moderate and ((large <= limit) & ((small == 0) | (large <= small * limit**1.5))).all()):
         raise Decline("a constant is extreme")
-    return _Affine(first.x, scale, shift)
+    return Affine(first.x, scale, shift)
 
 
 _PER_CHANNEL = ("BatchNormalization", "InstanceNormalization", "GroupNormalization")
@@ -100,7 +71,7 @@ def norm_affine(
     m: Match, norm: Node, x: Value, gamma: Const, beta: Const | None, c: Const
 ) -> Value | Decline:
     """Normalization(x, gamma, beta) * c + d -> Normalization(x, gamma * c, beta * c + d)"""
-    _, scale, shift = _step(m.root)
+    _, scale, shift = affine_step(m.root)
     if len(norm.outputs) > 1:
         return Decline("another output is used")
     if shift.any() and norm.op == "RMSNormalization":
@@ -131,7 +102,7 @@ _UNIFORM = op["RandomUniform", "RandomUniformLike"](...).named("uniform").single
 @rule(_with_constant(_UNIFORM), enabled=False)
 def random_uniform_fusion(m: Match, uniform: Node, c: Const) -> Value | Decline:
     """RandomUniform(low, high) * a + b -> RandomUniform(low * a + b, high * a + b)"""
-    _, scale, shift = _step(m.root)
+    _, scale, shift = affine_step(m.root)
     bounds = [uniform.attrs.float(name) * scale + shift for name in ("low", "high")]
     if c.size != 1 or scale.item() <= 0 or not np.isfinite(np.array(bounds, np.float32)).all():
         return Decline("the map does not give an interval")

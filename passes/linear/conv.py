@@ -7,7 +7,9 @@ import numpy as np
 from graphmill.ir import Const, Node, Value
 from graphmill.passes import Decline, Match, op, p, rule
 from graphmill.passes.framework.match import Floats
-from graphmill.passes.linear.affine import batchnorm_affine, per_channel
+from graphmill.passes.layout.views import VIEW
+from graphmill.passes.linear.affine import affine_step, batchnorm_affine, per_channel
+from graphmill.passes.linear.projection import trace
 from graphmill.passes.patterns.constants import may_broadcast
 from graphmill.passes.runtime_fusions import protect_fusion
 
@@ -42,6 +44,21 @@ def conv_add(m: Match, conv: Node, x: Value, w: Const, b: Const | None, c: Const
         return _rebuild(m, conv, x, negated, m.const(shift - _bias(b), like=b or w))
     bias = _bias(b) + (shift if m.root.op == "Add" else -shift)
     return _rebuild(m, conv, x, w, m.const(bias, like=b or w))
+
+
+_MOVED = op[("Transpose", *VIEW.ops)](...).named("moved").single_use()
+
+
+@rule(op["Mul", "Div", "Add", "Sub"](_MOVED, p.c))
+def conv_affine_across(m: Match, moved: Value, c: Const) -> Value | Decline:
+    """Views and Transposes of Conv(x, w, b), then Mul, Div, Add or Sub c -> other w and b"""
+    if may_broadcast(c, moved):
+        return Decline("constant broadcasts")
+    if not (trail := trace(moved, c.shape, ["Conv"], through_products=False)):
+        return Decline("no weights can take the constant")
+    _, scale, shift = affine_step(m.root)
+    scale, shift = np.broadcast_arrays(scale, shift)
+    return trail.mapped(m, scale, shift if shift.any() else None)
 
 
 @rule(ANY_CONV(((p.x * p.c) | (p.x / p.c)).named("product").single_use(), p.w, p.b))

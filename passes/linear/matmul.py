@@ -90,6 +90,24 @@ def gemm_add(
     return m.node("Gemm", x, w, bias, **{**gemm.attrs, "beta": None}).output
 
 
+@rule(op.Gemm((p.x + CONSTANT).named("shifted").single_use(), p.w, p.b, transA=0))
+def gemm_add_input(
+    m: Match, shifted: Value, x: Value, c: Const, w: Const, b: Const | None
+) -> Value | Decline:
+    """Gemm(x + c, w, b) -> Gemm(x, w, b + c @ w)"""
+    protect_fusion(shifted)
+    if may_broadcast(c, x):
+        return Decline("constant broadcasts")
+    attrs = m.root.attrs
+    shift = per_channel(c, rank=2, channels=w.shape[attrs.int("transB")])
+    if attrs.int("transB"):
+        product = np.concatenate([piece @ shift for _, piece in w.tensor.rows()])
+    else:
+        product = np.sum([shift[rows] @ piece for rows, piece in w.tensor.rows()], axis=0)
+    bias = product * attrs.float("alpha") + (b.f64() * attrs.float("beta") if b else 0)
+    return m.node("Gemm", x, w, m.const(bias, like=b or w.dtype), **{**attrs, "beta": None}).output
+
+
 def _factor(scaled: Node, x: Value, c: Const) -> Floats:
     if may_broadcast(c, x):
         raise Decline("constant broadcasts")

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from math import prod
 
@@ -18,6 +19,7 @@ from graphmill.passes.linear.weights import require_unshared
 
 Labels = NDArray[np.int64]
 
+_PRODUCTS = ("MatMul", "Gemm")
 _MAX_STEPS = 8
 _MAX_LABELS = 1 << 18
 _OTHER_PART = -1
@@ -25,7 +27,7 @@ _OTHER_PART = -1
 
 @dataclass(frozen=True)
 class Projection:
-    """A Gemm, or a MatMul with or without an Add, whose weights and bias are constant."""
+    """A Gemm, a Conv, or a MatMul with or without an Add, with constant weights and bias."""
 
     product: Node
     w: Const
@@ -33,14 +35,14 @@ class Projection:
     output: Value
 
     @staticmethod
-    def ending_in(value: Value) -> Projection | None:
+    def ending_in(value: Value, ops: Sequence[str] = _PRODUCTS) -> Projection | None:
         product, bias = value.producer, None
         if product and product.op == "Add":
             term, bias = sorted(product.operands, key=lambda v: isinstance(v, Const))
             product = term.produced_by("MatMul") if term.only_user else None
-        elif product and product.op == "Gemm":
+        elif product and product.op in ("Gemm", "Conv"):
             bias = product.input(2)
-        if not product or product.op not in ("MatMul", "Gemm"):
+        if not product or product.op not in ops:
             return None
         w = product.operands[1]
         if not (isinstance(w, Const) and w.rank > 1 and w.dtype.is_float and w.size):
@@ -53,7 +55,12 @@ class Projection:
 
     @property
     def is_transposed(self) -> bool:
-        return bool(self.product.attrs.int("transB", 0))
+        return self.product.op == "Conv" or bool(self.product.attrs.int("transB", 0))
+
+    @property
+    def axis(self) -> int:
+        """That of the output's columns or channels, from the end."""
+        return 1 - self.w.rank if self.product.op == "Conv" else -1
 
     @property
     def columns(self) -> int:
@@ -66,8 +73,8 @@ class Projection:
 
     def rebuild(self, m: Match, x: Value, w: Value, bias: Value | None) -> Value:
         """The same operators on other operands. The bias is added as it is, without `beta`."""
-        if self.product.op == "Gemm":
-            return m.node("Gemm", x, w, bias, **{**self.product.attrs, "beta": None}).output
+        if (op := self.product.op) != "MatMul":
+            return m.node(op, x, w, bias, **{**self.product.attrs, "beta": None}).output
         return m.op.MatMul(x, w) if bias is None else m.op.MatMul(x, w) + bias
 
     def mapped(self, m: Match, scale: Floats, shift: Floats | None) -> Value:
@@ -83,7 +90,8 @@ class Projection:
             return self.w
         require_unshared(m, self.w)
         if self.is_transposed:
-            return m.map_rows(self.w, lambda piece, rows: piece * scale[rows, None])
+            by_row = scale.reshape(-1, *[1] * (self.w.rank - 1))
+            return m.map_rows(self.w, lambda piece, rows: piece * by_row[rows])
         return m.map_rows(self.w, lambda piece, _: piece * scale)
 
 
@@ -117,7 +125,9 @@ class Trail:
         return new
 
 
-def trace(value: Value, shape: tuple[int, ...], *, through_products: bool) -> Trail | None:
+def trace(
+    value: Value, shape: tuple[int, ...], ops: Sequence[str] = _PRODUCTS, *, through_products: bool
+) -> Trail | None:
     """The projection whose columns can take a constant of this shape that is applied to `value`.
 
     A scalar factor passes a MatMul of two computed values too, but a summand does not.
@@ -132,8 +142,9 @@ def trace(value: Value, shape: tuple[int, ...], *, through_products: bool) -> Tr
         head, node = values[0], values[0].producer
         if node is None or head.only_user is None or len(values) > _MAX_STEPS:
             continue
-        if projection := Projection.ending_in(head):
-            if labels.size == 1 or labels.size == labels.shape[-1] == projection.columns:
+        if projection := Projection.ending_in(head, ops):
+            along = labels.shape[projection.axis] if labels.ndim >= -projection.axis else 1
+            if labels.size == 1 or labels.size == along == projection.columns:
                 columns = np.broadcast_to(labels.ravel(), [projection.columns])
                 return Trail(projection, values, columns)
         elif node.op == "MatMul":

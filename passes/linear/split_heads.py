@@ -11,7 +11,7 @@ from graphmill.ir.dims import product, static
 from graphmill.passes import Decline, Match, op, p, rule
 from graphmill.passes.framework.matcher import Replacement
 from graphmill.passes.layout.transposes import permutation
-from graphmill.passes.layout.views import VIEW, view
+from graphmill.passes.layout.views import VIEW, constant_target, view
 from graphmill.passes.linear.unwrapping import agree
 
 PART = op.Split(p.x, ...).any_output().named("split")
@@ -33,13 +33,22 @@ def fuse_qkv_views(m: Match, split: Node, x: Value) -> Replacement | Decline:
         middle = (sum(counts), *factors[0][1:])
         others = [shape[:start] + shape[end:] for shape in shapes]
         if start == axis and all(agree(_without(source, axis), other) for other in others):
-            wide = view(m, x, (*source[:axis], *middle, *source[axis + 1 :]))
+            wide = _widen(m, x, (*source[:axis], *middle, *source[axis + 1 :]), axis)
         elif end == rank and len(set(others)) == 1:
             wide = view(m, x, (*others[0], *middle))
         else:
             continue
         return replace_all(m, views, split_into(m, wide, start, counts))
     return Decline("the views differ")
+
+
+def _widen(m: Match, x: Value, shape: Shape, axis: int) -> Value:
+    """Where no target is safe for empty tensors, the root's own fails only where the root did."""
+    target = list(m.root.ints("shape") or ())
+    if constant_target(x.shape, shape) or not target or 0 in target[axis + 1 :]:
+        return view(m, x, shape)
+    entries = [dim if isinstance(dim, int) else own for dim, own in zip(shape, target, strict=True)]
+    return m.op.Reshape(x, entries, **m.root.attrs)
 
 
 @rule(op.Transpose(PART), late=True)

@@ -1,8 +1,10 @@
 import pytest
 from graph_text import Frame
 
+from graphmill.passes.linear.conv import conv_affine_across
 from graphmill.passes.linear.matmul import (
     gemm_add,
+    gemm_add_input,
     gemm_batchnorm,
     matmul_mul,
     matmul_mul_across,
@@ -127,3 +129,23 @@ def test_summands_join_a_gemm():
     frame.rewrites("a = Gemm<beta = 3.0>(x, w, b) y = Sub(a, c)", "y = Gemm(x, w, b)")
     frame.keeps("a = Gemm(x, w, b) y = Add(a, z)", "the summands are not both constant")
     frame.keeps("a = Gemm(x, w) y = Add(a, a)", "the bias broadcasts the product")
+
+
+@pytest.mark.parametrize("flag", [0, 1])
+def test_a_shift_of_the_input_joins_the_bias(flag):
+    frame = Frame(
+        gemm_add_input, "(float[N,3] x) => (float[N,3] y)", "float[3,3] w, float[3] b, float[1,3] c"
+    )
+    frame.rewrites(
+        f"s = Add(c, x) y = Gemm<alpha = 2.0, beta = 3.0, transB = {flag}>(s, w, b)",
+        f"y = Gemm<alpha = 2.0, transB = {flag}>(x, w, b)",
+    )
+
+
+@pytest.mark.parametrize("op", ["Div", "Sub"])
+def test_constants_reach_a_conv_across_views(op):
+    constants = "float[4,2,1,1] w, float[4] b, float[4] c, float[4,1] rows, int64[1] last = {3}"
+    frame = Frame(conv_affine_across, "(float[N,2,4,1] x) => (float[N,4,4] y)", constants)
+    moved = "a = Conv(x, w, b) s = Squeeze(a, last) {} = Transpose<perm = [0, 2, 1]>(s) "
+    frame.rewrites(moved.format("t") + f"y = {op}(t, c)", moved.format("y"))
+    frame.keeps(moved.format("t") + f"y = {op}(t, rows)", NO_WEIGHTS)

@@ -73,3 +73,12 @@ def test_a_packed_last_axis_stays():
         "p = Reshape(x, late) t = Transpose<perm = [4, 0, 2, 1, 3]>(p) " + PICKS,
         "no axis can join the one that is taken apart",
     )
+
+
+def test_channels_divide_before_a_dynamic_axis():
+    constants = "int64[4] s = {0, 2, 2, -1}, int64[4] wide = {0, 4, 2, -1}, int64[2] n = {2, 2}"
+    signature = "(float[N,8,T] x) => (float[N,2,2,T] q, float[N,2,2,T] k)"
+    Frame(fuse_qkv_views, signature, constants).rewrites(
+        "a, b = Split<axis = 1, num_outputs = 2>(x) q = Reshape(a, s) k = Reshape(b, s)",
+        "r = Reshape(x, wide) q, k = Split<axis = 1>(r, n)",
+    )
