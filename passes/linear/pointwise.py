@@ -6,8 +6,8 @@ from graphmill.ir import Const, Node, Value
 from graphmill.ir.dims import product
 from graphmill.ir.inference import is_never_empty
 from graphmill.passes import Decline, Match, op, p, rule
+from graphmill.passes.framework.matcher import Replacement
 from graphmill.passes.layout.transposes import permutation
-from graphmill.passes.layout.views import view
 from graphmill.passes.linear.projection import refuse_quantized
 from graphmill.passes.linear.weights import transposed
 
@@ -17,7 +17,7 @@ _PRODUCT = op.MatMul(op.Transpose(p.source).named("there").single_use(), p.w).si
 @rule(op.Transpose((_PRODUCT + p.b).single_use() | _PRODUCT))
 def matmul_to_conv(
     m: Match, source: Value, there: Node, w: Const, b: Const | None
-) -> Value | Decline:
+) -> Replacement | Decline:
     """Transpose(Transpose(x) @ w + b) -> Conv(x, w, b) of size 1, if axis 1 goes last and back
 
     The spatial axes may be flattened before and restored after.
@@ -39,7 +39,7 @@ def matmul_to_conv(
     if restore is None or x is source:
         return conv
     m.replace(restore.output, conv)
-    return view(m, conv, m.root.output.shape)
+    return []
 
 
 def _before_flattening(source: Value, restore: Node | None) -> Value | None:

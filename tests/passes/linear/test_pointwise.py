@@ -34,6 +34,19 @@ def test_flattened_pixels_are_taken_as_they_were():
     )
 
 
+def test_the_image_may_have_any_size():
+    frame = Frame(
+        matmul_to_conv,
+        "(float[N,3,H,W] x) => (float[N,4,H,W] y)",
+        CONSTANTS + ", float[3,3,1,1] first, int64[3] rest = {0, 3, -1}, int64[2] lead = {0, 4}",
+    )
+    target = "size = Shape<start = 2>(x) to = Concat<axis = 0>(lead, size) y = Reshape(r, to)"
+    frame.rewrites(
+        "c = Conv(x, first) f = Reshape(c, rest) " + layer("f", "r") + target,
+        "c = Conv(x, first) y = Conv(c, square, b)",
+    )
+
+
 def test_near_misses():
     signal().keeps(layer(back="1, 2, 0"), "the product is not over the channels")
     signal().keeps(layer(bias="grid"), "constant is not per channel")
