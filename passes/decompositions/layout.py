@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from functools import reduce
 from typing import TypeAlias
 
 from graphmill.ir import DType, Shape, Value
@@ -98,7 +97,10 @@ def _vector(m: Match, sizes: Sequence[Size]) -> Value:
 
 
 def _product(*sizes: Size) -> Size:
-    return reduce(lambda a, b: b if a == 1 else a * b, sizes, 1)
+    total: Size = 1
+    for size in sizes:
+        total = size if total == 1 else total * size
+    return total
 
 
 def _quotient(size: Size, divisor: int) -> Size:

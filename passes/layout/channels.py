@@ -107,7 +107,8 @@ class _Reversed(Relation):
     axis: int
 
     def feed(self, sample: Sample, outputs: Outputs) -> Sample:
-        return {**sample, **{name: np.flip(sample[name], self.axis).copy() for name in self.inputs}}
+        images = {name: np.asarray(sample[name]) for name in self.inputs}
+        return {**sample, **{name: np.flip(x, self.axis).copy() for name, x in images.items()}}
 
 
 def _permutation(node: Node) -> tuple[Value, int, list[int]]:

@@ -85,7 +85,7 @@ def combine(transposes: tuple[tuple[Shape, Perm], ...]) -> Rearrangement | None:
     """What Transposes of these shapes do together, with views between them."""
     if any(0 in shape for shape, _ in transposes):
         return None
-    size: Dim = prod(transposes[0][0])  # type: ignore[arg-type]
+    size: Dim = prod(transposes[0][0])
     total: Rearrangement | None = (
         Rearrangement((), ()) if size == 1 else Rearrangement((size,), (0,))
     )
