@@ -48,6 +48,12 @@ def test_siblings_that_stay():
     frame.keeps("k = Gemm(x, wk) g = Gemm(x, wv) v = Relu(g)", ALONE)
 
 
+def test_large_results_stay_apart():
+    frame = Frame(fuse_qkv, f"(float[N,S,3] x) => {OUTPUTS}", CONSTANTS, max_bytes=31)
+    nodes = "q = MatMul(x, wq) k = MatMul(x, wk) v = MatMul(x, wv)"
+    frame.keeps(nodes, "the merged result would be too large")
+
+
 def test_pointwise_convs_merge():
     frame = Frame(
         fuse_qkv_convs,
