@@ -19,7 +19,7 @@ lint: $(VENV)/.installed types-tree
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	cd $(TYPES) && $(BIN)/mypy --config-file ../../pyproject.toml -p graphmill
-	cd $(TYPES) && $(BIN)/lint-imports --config ../../pyproject.toml
+	cd $(TYPES) && $(BIN)/lint-imports ../../pyproject.toml
 
 # mypy, import-linter and editors do not follow pyproject.toml's package-dir, so they get the
 # installed layout as a tree of links.

@@ -110,6 +110,7 @@ def _joined(m: Match, x: Value) -> Value:
 def _packed(x: Value) -> tuple[Value, int] | None:
     """One projection for all operands, before its Transpose, and the first head that x takes."""
     heads, _ = _heads_and_width(x)
+    perm: tuple[int, ...]
     if (node := x.produced_by("Squeeze")) and node.ints("axes") in ((0,), (-5,)):
         part, axis, perm, stride = node.operands[0], 0, _UNPACK, heads
     elif x.produced_by("Gather"):
