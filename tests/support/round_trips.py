@@ -10,6 +10,8 @@ from graphmill.formats.onnx import from_proto
 from graphmill.ir import Graph, Node, Tensor, Value
 from graphmill.ir.attributes import Attrs
 
+CACHES = {"_fill", "has_history"}
+
 
 def parse(text, opset=18, ir_version=9):
     header = f'<ir_version: {ir_version}, opset_import: ["" : {opset}]>'
@@ -224,5 +226,6 @@ def snapshot(model):
 
     shown = [show(model)]
     for thing in pending:
-        shown.append(show(dict(sorted(vars(thing).items()))))
+        fields = {name: item for name, item in sorted(vars(thing).items()) if name not in CACHES}
+        shown.append(show(fields))
     return shown
