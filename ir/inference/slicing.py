@@ -29,6 +29,8 @@ UNCLAMPED = "unclamped"
 """The mark of a Slice whose bounds are known to lie in order within its input."""
 _INT32_MAX = 2**31 - 1
 _INT64_MAX = 2**63 - 1
+OPEN_ENDS = (_INT32_MAX, _INT64_MAX)
+"""The ends that the runtime reads as none, in either direction."""
 _LARGE_BOUND = 10**9
 """What some exporters write for "to the end"."""
 
@@ -65,11 +67,11 @@ def slice_(node: Node, x: Type, *_: Type) -> Type:
 
 def static_slice(size: int, start: int, end: int, step: int) -> slice:
     """Unlike Python, the runtime clamps an early start, and reads the largest end as none."""
-    return slice(max(start, -size), None if end in (_INT32_MAX, _INT64_MAX) else end, step)
+    return slice(max(start, -size), None if end in OPEN_ENDS else end, step)
 
 
 def _sliced_size(size: Dim, start: Dim, end: Dim, step: int, given: Shape) -> Dim:
-    if step < 0 and end in (_INT32_MAX, _INT64_MAX):
+    if step < 0 and end in OPEN_ENDS:
         end = -_INT64_MAX
     first, last = position(start, size, given), position(end, size, given)
     if first is None or last is None:

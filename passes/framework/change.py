@@ -37,6 +37,8 @@ class Change:
             _check_type(old.type, new.type, self._rule.proves_shape)
         if not all(map(has_kernel, self._nodes)):
             raise Decline("the runtime has no kernel for this type")
+        if any(map(_broadcasts_too_early, self._nodes)):
+            raise Decline("the operator cannot broadcast in this opset")
         copies = [old for old, new in self._pairs.items() if editing.needs_copy(old, new)]
         if any(old.produced_by("Identity") or old.type.containers for old in copies):
             raise Decline("an output needs a node of its own")
@@ -131,6 +133,12 @@ def _sharper(old: Type, new: Type) -> Type:
         shape = tuple(b if isinstance(b, int) else a for a, b in pairs)
     elements = new.elements if old.elements is None else old.elements
     return replace(new, dtype=new.dtype or old.dtype, shape=shape, elements=elements)
+
+
+def _broadcasts_too_early(node: Node) -> bool:
+    if node.op not in ("Max", "Min", "Sum", "Mean") or node.opset >= 8:
+        return False
+    return len({value.shape for value in node.operands}) > 1
 
 
 def _check_type(old: Type, new: Type, proves_shape: bool) -> None:

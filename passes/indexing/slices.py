@@ -4,8 +4,11 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import pairwise
 
-from graphmill.ir import Dim, Node, Shape, Value
+import numpy as np
+
+from graphmill.ir import Const, Dim, Node, Shape, Value
 from graphmill.ir.dims import is_nonnegative, static
+from graphmill.ir.inference.slicing import OPEN_ENDS
 from graphmill.passes import Composite, Decline, Match, MatcherPass, Step, op, p, register, rule
 from graphmill.passes.indexing.cuts import END, Cut, cuts_of, normalized, part_of, siblings, sliced
 
@@ -98,6 +101,23 @@ class StridedSliceOptimization(Composite):
     def steps(self) -> Sequence[Step]:
         kinds = UselessStridedSliceEraser, SharedStridedSliceEraser, GroupedStridedSliceOptimizer
         return [Step.of(kind) for kind in kinds]
+
+
+@rule(op.Slice(p.x, p.starts, p.ends, ...))
+def backward_slice_end(m: Match, x: Value, starts: Value, ends: Const) -> Value | Decline:
+    """x[i : largest integer : -1] -> x[i : smallest integer : -1]
+
+    onnxruntime runs the first to the front of the axis too, but on loading takes it to be empty,
+    and rejects a model in which another rule has put a full tensor beside it.
+    """
+    given = ends.ints() or ()
+    pairs = zip(given, m.root.ints("steps") or (), strict=False)
+    backward = [step < 0 and end in OPEN_ENDS for end, step in pairs]
+    if not any(backward):
+        return Decline("no backward Slice ends at the largest integer")
+    front = -np.iinfo(ends.dtype.numpy).max
+    fixed = m.const(np.where(backward, front, given), like=ends.dtype)
+    return m.op.Slice(x, starts, fixed, *m.root.inputs[3:])
 
 
 @rule(op.Slice(SLICE.named("first"), ...), proves_shape=True)

@@ -166,6 +166,9 @@ def _follow(start: Value, axis: int) -> tuple[dict[Value, int], dict[Node, list[
             feeders.setdefault(node, [])
             if value is not start and value.producer:
                 feeders[node].append(value.producer)
+    # A Conv's result keeps its order, so it must not meet a value whose order changes.
+    if any(value.produced_by("Conv") in feeders for node in feeders for value in node.operands):
+        raise Decline("an operand for each channel is not a constant")
     return axes, feeders
 
 

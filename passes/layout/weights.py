@@ -53,7 +53,9 @@ def absorbs(flatten: Node, shape: Shape, perm: Perm) -> bool:
     sizes, width = static(shape[_first_moved(perm) :]), flat[-1]
     if not sizes or not w.size or 0 in sizes or not isinstance(width, int) or width % prod(sizes):
         return False
-    return flatten.op == "Flatten" or constant_target(shape, flat) is not None
+    if flatten.op == "Flatten":  # It must part the axes of x where it parted the transposed ones.
+        return product(shape[flatten.attrs.int("axis") :]) == width
+    return constant_target(shape, flat) is not None
 
 
 def _first_moved(perm: Perm) -> int:

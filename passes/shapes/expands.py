@@ -121,6 +121,9 @@ def _expand_afterwards(m: Match, small: list[Value]) -> Value | Decline:
     source = large[0].produced_by("Expand", "ConstantOfShape")
     if source is None or any(value.only_user is not node for value in large):
         return Decline("the expanded value has to stay")
+    shrunk = small[node.operands.index(large[0])]
+    if source.op == "Expand" and source.operands[0].shape != shrunk.shape:
+        return Decline("no value holds the shape")
     # The target gives the first operand, and so the result, all of its shape.
     return m.op.Expand(m.node(node.op, *small, **node.attrs).output, source.operands[-1])
 
@@ -135,6 +138,8 @@ def _spares_work(node: Node, expanded: Value) -> bool:
 def merge_expands(m: Match, inner: Node, target: Value) -> Value | Decline:
     """Expand(Expand(x, s), t) -> Expand(x, t), or to a constant that is s and t broadcast"""
     fill = fill_of(inner.output) if inner.op == "ConstantOfShape" else None
+    if inner.op == "ConstantOfShape" and fill is None:
+        return Decline("the expanded value has to stay")
     x = inner.operands[0] if fill is None else m.const(fill)
     if (shape := m.root.output.shape) is None:
         return Decline("rank is unknown")

@@ -9,6 +9,7 @@ from graphmill.passes.indexing.slices import (
     SharedStridedSliceEraser,
     StridedSliceOptimization,
     UselessStridedSliceEraser,
+    backward_slice_end,
     merge_slices,
     slice_squeeze,
     split_reversal,
@@ -143,4 +144,16 @@ def test_a_reversal_moves_into_the_order_of_the_outputs():
     Inline(split_reversal, TWO).keeps(
         flip + "y, z = Split<axis=1>(f, [4,4])",
         "not a reversal of as many elements as there are outputs",
+    )
+
+
+@pytest.mark.parametrize("end", ["END", "2147483647"])
+def test_a_backward_slice_ends_at_the_front(end):
+    frame = Inline(backward_slice_end, ONE)
+    frame.rewrites(
+        f"y = Slice(x, [1,2], [END,{end}], [0,1], [1,-1])",
+        "y = Slice(x, [1,2], [END,-END], [0,1], [1,-1])",
+    )
+    frame.keeps(
+        f"y = Slice(x, [2], [{end}], [1], [2])", "no backward Slice ends at the largest integer"
     )

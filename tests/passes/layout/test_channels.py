@@ -80,3 +80,15 @@ def test_a_named_input_takes_its_channels_in_reverse(nodes, ops):
 def test_wrong_inputs_are_refused(options, message):
     with pytest.raises(PassRefused, match=message):
         run_pass(ReverseInputChannelsFusion, parse_model(frame().text("y = Conv(x, w)")), **options)
+
+
+@pytest.mark.parametrize("operands", ["c, a", "a, c"])
+def test_a_permutation_that_meets_its_own_conv_stays(operands):
+    Frame(
+        channel_order_into_conv,
+        "(float[N,3,4,5] x) => (float[?,?,?,?] y)",
+        f"{CONSTANTS}, float[3,3,1,1] square",
+    ).keeps(
+        f"a = Gather<axis=1>(x, gbr) c = Conv(a, square) b = Mul({operands}) y = Conv(b, w)",
+        "an operand for each channel is not a constant",
+    )

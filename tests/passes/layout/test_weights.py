@@ -46,3 +46,10 @@ def test_groups_keep_a_shuffle():
 def test_a_shuffle_of_pixels_stays():
     g = shuffle("4,6,1,1", "0, 6, 2, 2, 5")
     g.keeps(f"{SHUFFLE} y = Conv(c, w)", "not a shuffle of channels")
+
+
+def test_a_flatten_among_the_moved_axes_stays():
+    Frame(transpose_into_weights, "(float[N,2,3,1] x) => (float[?,5] y)", "float[6,5] w").keeps(
+        "a = Transpose<perm=[0,3,2,1]>(x) f = Flatten<axis=2>(a) y = MatMul(f, w)",
+        "more than the rows of w would move",
+    )

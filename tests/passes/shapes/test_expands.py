@@ -169,3 +169,18 @@ def test_positions_from_a_range_have_no_gaps():
 
 def test_a_gap_before_the_first_position_stays():
     masks().keeps(gaps("i2"))
+
+
+def test_an_expanded_fill_keeps_the_sizes_that_its_target_lacks():
+    frame(uniform_values, "float[?,?] y", "float[N,1] x, float[M] z").keeps(
+        "s = Shape(x) t = Shape(z) f = ConstantOfShape(s) e = Expand(f, t) y = Add(e, two)",
+        "no value holds the shape",
+    )
+
+
+@pytest.mark.parametrize("operator", ["Max", "Min", "Sum", "Mean"])
+def test_operators_that_do_not_broadcast_yet_keep_their_tile(operator):
+    signature = "(float[2,1] x, float[2,3] z) => (float[2,3] y)"
+    Frame(expand_elementwise, signature, CONSTANTS, opset=7).keeps(
+        f"e = Tile(x, wide) y = {operator}(z, e)", "the operator cannot broadcast in this opset"
+    )
