@@ -1,0 +1,44 @@
+"""The default pipeline as a whole."""
+
+import pytest
+from graph_text import Frame
+
+from graphmill.passes import (
+    CommonOptimizations,
+    DataMovement,
+    Decompositions,
+    LateRules,
+    OperatorFusions,
+    PassConfig,
+)
+
+WEIGHTS = "float[4,4] u, float[4,4] v, float[4,4] w, float[4,12] all, int64[3] parts = {4, 4, 4}"
+SIBLINGS = "a = MatMul(x, u) b = MatMul(x, v) c = MatMul(x, w) y = Max(a, b, c)"
+
+
+def frame(kind):
+    return Frame(kind, "(float[N,4] x) => (float[N,4] y)", f"float zero = {{0}}, {WEIGHTS}")
+
+
+@pytest.mark.parametrize(
+    ("group", "before", "after"),
+    [
+        (OperatorFusions, "y = Max(x, zero)", "y = Relu(x)"),
+        (DataMovement, "a = Transpose(x) b = Transpose(a) y = Relu(b)", "y = Relu(x)"),
+    ],
+)
+def test_a_group_holds_the_rules_of_its_folders(group, before, after):
+    frame(group).rewrites(before, after)
+
+
+@pytest.mark.parametrize("kind", [LateRules, CommonOptimizations])
+def test_siblings_merge_late(kind):
+    merged = "p = MatMul(x, all) a, b, c = Split<axis = 1>(p, parts) y = Max(a, b, c)"
+    frame(kind).rewrites(SIBLINGS, merged)
+
+
+def test_decompositions_are_off_and_switch_their_inverses_off():
+    frame(Decompositions).keeps("y = HardSwish(x)")
+    config = PassConfig()
+    config.enable("decompose-activation")
+    assert config.is_disabled("hard-swish-fusion")
