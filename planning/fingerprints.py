@@ -81,4 +81,4 @@ def _rest_of_tick(stamp: Stamp) -> int:
 
 def _digest(path: Path) -> str:
     with path.open("rb", buffering=0) as file:
-        return hashlib.file_digest(file, blake3).hexdigest()  # type: ignore[arg-type]
+        return hashlib.file_digest(file, blake3).hexdigest()  # type: ignore[type-var]

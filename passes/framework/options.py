@@ -20,11 +20,14 @@ from graphmill.passes.framework.matcher import FunctionRule
 from graphmill.passes.framework.registry import suggestion
 
 
-@cache
-def parameters_of(cls: type) -> dict[str, inspect.Parameter]:
+def parameters_of(cls: type[PassBase]) -> dict[str, inspect.Parameter]:
     """The options, with their annotations evaluated."""
-    if issubclass(cls, FunctionRule):
-        return cls.signature.options
+    kind: Any = cls  # To mypy a class is not hashable.
+    return cls.signature.options if issubclass(cls, FunctionRule) else _constructor_parameters(kind)
+
+
+@cache
+def _constructor_parameters(cls: Any) -> dict[str, inspect.Parameter]:
     hints = typing.get_type_hints(cls if dataclasses.is_dataclass(cls) else cls.__init__)
     return {
         name: parameter.replace(annotation=hints.get(name, Any))

@@ -33,7 +33,7 @@ def test_a_group_holds_the_rules_of_its_folders(group, before, after):
 
 @pytest.mark.parametrize("kind", [LateRules, CommonOptimizations])
 def test_siblings_merge_late(kind):
-    merged = "p = MatMul(x, all) a, b, c = Split<axis = 1>(p, parts) y = Max(a, b, c)"
+    merged = "p = MatMul(x, all) a, b, c = Split<axis = -1>(p, parts) y = Max(a, b, c)"
     frame(kind).rewrites(SIBLINGS, merged)
 
 
