@@ -6,7 +6,11 @@ from graphmill.passes import Decline, Match, op, p, rule
 _ARITHMETIC = op["Sub", "Min", "Mod"](p.x, p.y) | op.Neg(p.x) | op.Pow(p.x, 2)
 
 
-@rule(_ARITHMETIC, enabled=False, undoes=("subtract-fusion",))
+@rule(
+    _ARITHMETIC,
+    enabled=False,
+    undoes=("subtract-fusion", "linear-chain", "negate-difference", "subtract-negative"),
+)
 def decompose_arithmetic(m: Match, x: Value, y: Value | None) -> Value | Decline:
     """x - y -> x + y * -1; -x -> x * -1; Min -> Max; Mod -> Div, Mul, Sub; Pow(x, 2) -> x * x"""
     if m.root.op == "Pow":

@@ -12,15 +12,15 @@ PLUGIN = '''
 from graphmill.ir import Value
 from graphmill.passes import op, p, rule
 
-@rule(op.Abs(op.Neg(p.x)))
-def abs_of_neg(m, x: Value):
-    """|-x| -> |x|"""
-    return m.op.Abs(x)
+@rule(op.Sign(op.Tanh(p.x)))
+def sign_of_tanh(m, x: Value):
+    """Sign(Tanh(x)) -> Sign(x)"""
+    return m.op.Sign(x)
 
-@rule(op.Cos(op.Abs(p.x)), enabled=False)
-def cos_of_abs(m, x: Value):
-    """cos |x| -> cos x"""
-    return m.op.Cos(x)
+@rule(op.Floor(op.Sign(p.x)), enabled=False)
+def floor_of_sign(m, x: Value):
+    """Floor(Sign(x)) -> Sign(x)"""
+    return m.op.Sign(x)
 '''
 
 
@@ -30,7 +30,7 @@ def optimize(folder, plugin, *flags):
     (info / "METADATA").write_text("Metadata-Version: 2.1\nName: acme\nVersion: 1\n")
     (info / "entry_points.txt").write_text("[graphmill.plugins]\nacme = acme_rules\n")
     (folder / "acme_rules.py").write_text(plugin)
-    text = "g (float[N] x) => (float[N] y) { n = Neg(x) a = Abs(n) y = Cos(a) }"
+    text = "g (float[N] x) => (float[N] y) { t = Tanh(x) s = Sign(t) y = Floor(s) }"
     onnx.save(parse_proto(text), folder / "in.onnx")
     command = ["-m", "graphmill", "optimize", "in.onnx", "out.onnx", "--direct", "--json", *flags]
     environment = {**os.environ, "PYTHONPATH": str(folder)}
@@ -41,7 +41,10 @@ def optimize(folder, plugin, *flags):
 
 @pytest.mark.parametrize(
     ("flags", "fired"),
-    [([], {"abs-of-neg": 1}), (["--enable", "cos-of-abs"], {"abs-of-neg": 1, "cos-of-abs": 1})],
+    [
+        ([], {"sign-of-tanh": 1}),
+        (["--enable", "floor-of-sign"], {"sign-of-tanh": 1, "floor-of-sign": 1}),
+    ],
 )
 def test_a_plugins_rules_join_the_default_pipeline(tmp_path, flags, fired):
     [model] = json.loads(optimize(tmp_path, PLUGIN, *flags).stdout)["models"]

@@ -114,6 +114,7 @@ def test_what_the_user_asked_for_is_still_done():
     assert onnx.printer.to_text(model.graph).startswith("g (float[2,3] x) => (float[2,3] c)")
 
 
+@pytest.mark.slow
 def test_prefect_does_the_same_and_a_rerun_still_warns(tmp_path):
     save_small_model(tmp_path / "zoo/m.onnx", "a = Asinh(x) b = Identity(a) y = Cosh(b)")
     info = tmp_path / "more/wrong-1.dist-info"
