@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import numpy as np
+
 from graphmill.ir import Const, Value
 from graphmill.passes import Decline, Match, Pattern, op, p, rule
 from graphmill.passes.fusions.scalars import as_attribute, scalar_of
@@ -29,23 +31,34 @@ def leaky_relu_fusion(m: Match, x: Value, a: Const) -> Value | Decline:
 
 
 MIRRORED = op.Relu(op.Neg(p.x)).named("mirrored") * p.a
-TWICE_NEGATIVE = p.x - op.Abs(p.x)
-NEGATIVE_PART = (
-    MIRRORED | (op.Min(p.x, 0) * p.a) | (TWICE_NEGATIVE * p.a * 0.5) | (TWICE_NEGATIVE * p.a / 2)
-)
+NEGATIVE_PART = MIRRORED | (op.Min(p.x, 0) * p.a)
 
 
 @rule((op.Relu(p.x) - MIRRORED) | (op.Relu(p.x) + NEGATIVE_PART))
 def prelu_fusion(m: Match, x: Value, a: Const, mirrored: Value | None) -> Value | Decline:
-    """Relu(x) - a * Relu(-x), Relu(x) + a * Min(x, 0), Relu(x) + a * (x - |x|) / 2 -> PRelu(x, a)
+    """Relu(x) - a * Relu(-x), Relu(x) + a * Min(x, 0) -> PRelu(x, a)"""
+    return _prelu(m, x, a, flips=mirrored is not None and m.root.op == "Add")
 
-    The last form gives NaN at x = infinity, where PRelu gives infinity.
+
+TWICE_LEAK = (p.x - op.Abs(p.x)) * p.a
+
+
+@rule(op.Relu(p.x) + ((TWICE_LEAK * 0.5) | (TWICE_LEAK / 2)), enabled=False)
+def prelu_fusion_abs(m: Match, x: Value, a: Const) -> Value | Decline:
+    """Relu(x) + a * (x - |x|) / 2 -> PRelu(x, a)
+
+    Off, because the written form gives NaN at x = infinity, where PRelu gives infinity.
     """
+    return _prelu(m, x, a, flips=False)
+
+
+def _prelu(m: Match, x: Value, a: Const, *, flips: bool) -> Value | Decline:
     if not x.dtype.is_float:
         return Decline("not a float")
     if may_broadcast(a, x):
         return Decline("constant broadcasts")
-    flips = mirrored is not None and m.root.op == "Add"
+    if not np.isfinite(a.f64()).all():
+        return Decline("the slope is not finite")
     return m.op.PRelu(x, m.const(-a.f64(), like=a) if flips else a)
 
 

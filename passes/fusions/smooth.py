@@ -11,9 +11,12 @@ from graphmill.passes.fusions.scalars import as_attribute, scalar_of
 DENOMINATOR = 1 + op.Exp(op.Neg(p.x) | op.Neg(p.x * p.a) | (p.x * p.minus_a))
 
 
-@rule((1 / DENOMINATOR) | op.Reciprocal(DENOMINATOR) | (p.x / DENOMINATOR))
+@rule((1 / DENOMINATOR) | op.Reciprocal(DENOMINATOR) | (p.x / DENOMINATOR), enabled=False)
 def sigmoid_fusion(m: Match, x: Value, a: Const | None, minus_a: Const | None) -> Value:
-    """1 / (1 + Exp(-x)) -> Sigmoid(x); x / (1 + Exp(-a * x)) -> x * Sigmoid(a * x)"""
+    """1 / (1 + Exp(-x)) -> Sigmoid(x); x / (1 + Exp(-a * x)) -> x * Sigmoid(a * x)
+
+    Off, because onnxruntime's Sigmoid gives 0 below -18, which a Log or Div makes infinite.
+    """
     factor = scalar_of(a, x) if a else -scalar_of(minus_a, x) if minus_a else 1
     gate = m.op.Sigmoid(x if factor == 1 else x * factor)
     return x * gate if m.root.inputs[0] is x else gate

@@ -6,12 +6,13 @@ from typing import NamedTuple
 
 import numpy as np
 
-from graphmill.ir import Const, Node, Value
+from graphmill.ir import Const, DType, Node, Value
 from graphmill.passes import Decline
 from graphmill.passes.framework.match import Floats
 from graphmill.passes.patterns.constants import may_broadcast
 
 _MAX_CONSTANT = 1 << 16
+_MAX_INPUT_SHIFT = 256
 
 
 class Affine(NamedTuple):
@@ -40,6 +41,20 @@ def affine_step(node: Node) -> Affine:
     if node.op == "Sub":
         return Affine(x, -one, numbers) if c is left else Affine(x, one, -numbers)
     return Affine(x, one, numbers)
+
+
+def require_moderate(shift: Floats, dtype: DType, *, of_input: bool = False) -> None:
+    """Decline to add a shift to a bias where the order of the sums shows in the result.
+
+    A bias swallows an epsilon and undoes (x + 2**23) - 2**23. A large shift of the input centers
+    large data, whose products would else cancel only after they are rounded.
+    """
+    if not dtype.is_float:
+        return
+    peak, limit = np.abs(shift).max(initial=0), dtype.epsilon**-0.5
+    largest = min(limit, _MAX_INPUT_SHIFT) if of_input else limit
+    if peak and not limit**-1.5 <= peak <= largest:
+        raise Decline("a constant is extreme")
 
 
 def per_channel(c: Const, *, rank: int, channels: int, axis: int = 1) -> Floats:

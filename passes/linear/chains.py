@@ -7,7 +7,7 @@ import numpy as np
 from graphmill.ir import Const, Node, Value
 from graphmill.passes import Decline, Match, Pattern, op, p, rule
 from graphmill.passes.framework.match import Floats
-from graphmill.passes.linear.affine import Affine, affine_step, per_channel
+from graphmill.passes.linear.affine import Affine, affine_step, per_channel, require_moderate
 from graphmill.passes.runtime_fusions import protect_fusion
 
 _ARITHMETIC = ("Add", "Sub", "Mul", "Div")
@@ -72,6 +72,7 @@ def norm_affine(
 ) -> Value | Decline:
     """Normalization(x, gamma, beta) * c + d -> Normalization(x, gamma * c, beta * c + d)"""
     _, scale, shift = affine_step(m.root)
+    require_moderate(shift, c.dtype)
     if len(norm.outputs) > 1:
         return Decline("another output is used")
     if shift.any() and norm.op == "RMSNormalization":

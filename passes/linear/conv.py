@@ -8,7 +8,12 @@ from graphmill.ir import Const, Node, Value
 from graphmill.passes import Decline, Match, op, p, rule
 from graphmill.passes.framework.match import Floats
 from graphmill.passes.layout.views import VIEW
-from graphmill.passes.linear.affine import affine_step, batchnorm_affine, per_channel
+from graphmill.passes.linear.affine import (
+    affine_step,
+    batchnorm_affine,
+    per_channel,
+    require_moderate,
+)
 from graphmill.passes.linear.projection import trace
 from graphmill.passes.patterns.constants import may_broadcast
 from graphmill.passes.runtime_fusions import protect_fusion
@@ -39,6 +44,7 @@ def conv_mul(m: Match, conv: Node, x: Value, w: Const, b: Const | None, c: Const
 def conv_add(m: Match, conv: Node, x: Value, w: Const, b: Const | None, c: Const) -> Value:
     """Conv(x, w, b) + c -> Conv(x, w, b + c), and likewise for Sub in either order"""
     shift = per_channel(c, rank=w.rank, channels=_outputs(conv, w))
+    require_moderate(shift, c.dtype)
     if m.root.op == "Sub" and m.root.inputs[0] is c:
         negated = m.map_rows(w, lambda piece, _: -piece)
         return _rebuild(m, conv, x, negated, m.const(shift - _bias(b), like=b or w))
@@ -57,6 +63,7 @@ def conv_affine_across(m: Match, moved: Value, c: Const) -> Value | Decline:
     if not (trail := trace(moved, c.shape, ["Conv"], through_products=False)):
         return Decline("no weights can take the constant")
     _, scale, shift = affine_step(m.root)
+    require_moderate(shift, c.dtype)
     scale, shift = np.broadcast_arrays(scale, shift)
     return trail.mapped(m, scale, shift if shift.any() else None)
 
@@ -87,6 +94,7 @@ def add_conv(
         weight = _scale_inputs(m, conv, w, scale)
     else:
         shift = _per_input_channel(conv, shifted, x, w, c) * (1 if shifted.op == "Add" else -1)
+        require_moderate(shift, c.dtype, of_input=True)
         weight = w
     grid = _by_group(conv, w, shift)
     window = tuple(range(1, w.rank))

@@ -7,7 +7,7 @@ import numpy as np
 from graphmill.ir import Const, Node, Value
 from graphmill.passes import Decline, Match, op, p, rule
 from graphmill.passes.framework.match import Floats
-from graphmill.passes.linear.affine import batchnorm_affine, per_channel
+from graphmill.passes.linear.affine import batchnorm_affine, per_channel, require_moderate
 from graphmill.passes.linear.projection import refuse_quantized, trace
 from graphmill.passes.linear.weights import require_unshared
 from graphmill.passes.patterns.constants import may_broadcast
@@ -86,6 +86,7 @@ def gemm_add(
         return m.node("Gemm", x, w, z, **{**gemm.attrs, "beta": sign if sign < 0 else None}).output
     if not (isinstance(b, Const) and isinstance(z, Const)):
         return Decline("the summands are not both constant")
+    require_moderate(z.f64(), z.dtype)
     bias = m.const(b.f64() * gemm.attrs.float("beta") + sign * z.f64(), like=b)
     return m.node("Gemm", x, w, bias, **{**gemm.attrs, "beta": None}).output
 
@@ -100,6 +101,7 @@ def gemm_add_input(
         return Decline("constant broadcasts")
     attrs = m.root.attrs
     shift = per_channel(c, rank=2, channels=w.shape[attrs.int("transB")])
+    require_moderate(shift, c.dtype, of_input=True)
     if attrs.int("transB"):
         product = np.concatenate([piece @ shift for _, piece in w.tensor.rows()])
     else:

@@ -7,6 +7,7 @@ import numpy as np
 from graphmill.ir import Const, Value
 from graphmill.passes import Decline, Match, op, p, rule
 from graphmill.passes.layout.views import VIEW_OPS
+from graphmill.passes.linear.affine import require_moderate
 from graphmill.passes.linear.matmul import CONSTANT
 from graphmill.passes.linear.projection import refuse_quantized, trace
 from graphmill.passes.patterns.constants import may_broadcast
@@ -26,5 +27,6 @@ def matmul_add_across(m: Match, c: Const) -> Value | Decline:
     trail = trace(x, c.shape, through_products=False)
     if trail is None or trail.projection.bias is None:
         return Decline("no bias can take the constant")
+    require_moderate(c.f64(), c.dtype)
     refuse_quantized(trail.projection.x)
     return trail.mapped(m, np.ones(c.size), -c.f64() if m.root.op == "Sub" else c.f64())

@@ -6,7 +6,7 @@ from graphmill.passes.attention.nan_guard import softmax_nan_guard
 
 SIGNATURE = """(float[1,2,2,4] q, float[1,2,2,4] k, float[1,2,2,4] v, bool[2,2] keep,
     int64[2,2] ids, float[2,2] free) => (float[1,2,2,4] y)"""
-CONSTANTS = f"""{NUMBERS}, float one = {{1}}, float[2,2] bias,
+CONSTANTS = f"""{NUMBERS}, float one = {{1}}, float[2,2] bias, float[4,4] weights,
     float[2,2] causal = {{0, -inf, 0, 0}},
     float[2,2] blind = {{-inf, -inf, 0, 0}}, float[2,2] broken = {{nan, 0, 0, 0}}"""
 frame = Frame(softmax_nan_guard, SIGNATURE, CONSTANTS, opset=13)
@@ -23,7 +23,12 @@ frame = Frame(softmax_nan_guard, SIGNATURE, CONSTANTS, opset=13)
     ],
 )
 def test_the_guard_goes_under_a_finite_mask(scores):
-    frame.rewrites(f"{PRODUCT} {scores} {GUARDED}", f"{PRODUCT} {scores} {WEIGHTED}")
+    layer = f"p = MatMul(q, weights) {PRODUCT.replace('(q,', '(p,')} {scores}"
+    frame.rewrites(f"{layer} {GUARDED}", f"{layer} {WEIGHTED}")
+
+
+def test_the_guard_stays_for_queries_that_the_caller_gives():
+    frame.keeps(f"{PRODUCT} x = Mul(s, half) {GUARDED}", "the scores may hold NaN")
 
 
 @pytest.mark.parametrize(

@@ -7,6 +7,7 @@ from graphmill.passes.fusions.piecewise import (
     hard_swish_fusion,
     leaky_relu_fusion,
     prelu_fusion,
+    prelu_fusion_abs,
     relu_fusion,
 )
 
@@ -60,13 +61,25 @@ def test_what_is_no_leaky_relu():
         ("n = Neg(x) q = Relu(n) t = Mul(a, q) y = Sub(r, t)", "a"),
         ("n = Neg(x) q = Relu(n) t = Mul(a, q) y = Add(r, t)", "minus"),
         ("n = Min(x, zero) t = Mul(n, a) y = Add(t, r)", "a"),
-        ("n = Abs(x) d = Sub(x, n) q = Mul(a, d) t = Mul(q, half) y = Add(r, t)", "a"),
     ],
 )
 def test_prelu(negative, slope):
     constants = scalars("float", **NUMBERS) + ", float[2] a = {0.1, 3}, float[2] minus = {-0.1, -3}"
     fused = Frame(prelu_fusion, "(float[N,2] x) => (float[N,2] y)", constants)
     fused.rewrites(f"r = Relu(x) {negative}", f"y = PRelu(x, {slope})")
+
+
+def test_prelu_by_abs_is_a_rule_of_its_own_since_it_differs_at_infinity():
+    nodes = "r = Relu(x) n = Abs(x) d = Sub(x, n) q = Mul(tenth, d) t = Mul(q, half) y = Add(r, t)"
+    frame(prelu_fusion).keeps(nodes)
+    frame(prelu_fusion_abs, samples=EDGES[1:]).rewrites(nodes, "y = PRelu(x, tenth)")
+
+
+def test_an_infinite_slope_spoils_the_positive_side_too():
+    constants = "float zero = {0}, float[2] a = {0.5, inf}"
+    Frame(prelu_fusion, "(float[N,2] x) => (float[N,2] y)", constants).keeps(
+        "r = Relu(x) n = Min(x, zero) t = Mul(n, a) y = Add(t, r)", "the slope is not finite"
+    )
 
 
 def test_a_slope_that_broadcasts_is_no_prelu():
