@@ -8,7 +8,7 @@ from itertools import groupby
 import numpy as np
 
 from graphmill.ir import Const, Dim, DType, Node, Shape, Value
-from graphmill.ir.dims import exact_quotient, product
+from graphmill.ir.dims import exact_quotient, is_positive, product
 from graphmill.passes import Decline, Match, op, p, rule
 from graphmill.passes.layout.views import VIEW
 
@@ -69,6 +69,10 @@ def merge_resizes(m: Match, first: Node, x: Value) -> Value | Decline:
         resized = [
             {a for a, s in zip(axes, scales, strict=True) if s != 1} for scales in (inner, outer)
         ]
+        # The runtime ignores the scales of a Resize that changes no size, as 1.3 does to a 3.
+        slight = [a for a, *both in zip(axes, inner, outer, strict=True) if 1 < max(both) < 2]
+        if not all(is_positive(after[axis] - before[axis]) for axis in slight):
+            return Decline("a scale may leave its size as it is")
     elif inner == outer == ():
         resized = [_differing(before, between), _differing(between, after)]
     else:

@@ -47,7 +47,8 @@ def _widen(m: Match, x: Value, shape: Shape, axis: int) -> Value:
     target = list(m.root.ints("shape") or ())
     if constant_target(x.shape, shape) or not target or 0 in target[axis + 1 :]:
         return view(m, x, shape)
-    entries = [dim if isinstance(dim, int) else own for dim, own in zip(shape, target, strict=True)]
+    pairs = zip(shape, target, strict=True)
+    entries = [dim if isinstance(dim, int) and dim > 0 else own for dim, own in pairs]
     return m.op.Reshape(x, entries, **m.root.attrs)
 
 

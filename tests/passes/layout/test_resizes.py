@@ -88,3 +88,10 @@ SHIFTED = 'Resize<coordinate_transformation_mode="tf_half_pixel_for_nn">'
 )
 def test_other_resizes_stay(first, second, because):
     frame(merge_resizes, SCALES, "1,2,3,4").keeps(f"a = {first} y = {second}", because)
+
+
+@pytest.mark.parametrize("x", ["1,2,3,4", "1,2,H,4"])
+def test_a_scale_that_may_change_no_size_stays_apart(x):
+    frame(merge_resizes, "float[4] h = {1, 1, 1.3, 1}, float[4] w = {1, 1, 1, 2}", x).keeps(
+        f"a = {LINEAR}(x, , h) y = {LINEAR}(a, , w)", "a scale may leave its size as it is"
+    )

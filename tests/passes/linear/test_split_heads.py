@@ -1,7 +1,9 @@
 import pytest
 from graph_text import Frame
+from single_pass import run_pass
 
 from graphmill.passes.linear.split_heads import fuse_qkv_packed, fuse_qkv_transposes, fuse_qkv_views
+from graphmill.testing import parse_model
 
 SIZES = """int64[2] n = {4, 2}, int64[2] heads = {2, 1}, int64[4] two = {0, 0, 2, 2},
     int64[4] one = {0, 0, 1, 2}, int64[4] three = {0, 0, 3, 2}, int64[4] deep = {0, 0, 2, 1}"""
@@ -82,3 +84,12 @@ def test_channels_divide_before_a_dynamic_axis():
         "a, b = Split<axis = 1, num_outputs = 2>(x) q = Reshape(a, s) k = Reshape(b, s)",
         "r = Reshape(x, wide) q, k = Split<axis = 1>(r, n)",
     )
+
+
+def test_an_empty_axis_is_not_written_as_a_copy():
+    model = parse_model(
+        """g (float[N,8,0] x) => (float[?,?,?,?] q, float[?,?,?,?] k) <int64[4] s = {0, 2, 2, -1}>
+        { a, b = Split<axis = 1, num_outputs = 2>(x) q = Reshape(a, s) k = Reshape(b, s) }"""
+    )
+    run_pass(fuse_qkv_views, model)
+    assert [node.ints("shape") for node in model.nodes() if node.op == "Reshape"] == [(0, 4, 2, -1)]
