@@ -17,15 +17,15 @@ from graphmill.ir.tensor import SparseTensor, Tensor, byte_size
 from graphmill.ir.value import Const, Value
 
 
-def find_faults(model: Graph) -> list[str]:
+def find_faults(model: Graph, *, shapes: bool = True) -> list[str]:
     """One line for each fault of the model, and of the local functions that it calls."""
-    walk = _Walk(model, model)
+    walk = _Walk(model, model, shapes)
     faults = [*_interface_faults(model), *walk.faults()]
     callees: dict[Function, dict[Function, None]] = {}
     pending = list(walk.called)
     while pending:
         if (function := pending.pop()) not in callees:
-            walk = _Walk(function.body, model)
+            walk = _Walk(function.body, model, shapes=False)
             faults += [f'in function "{function.name}": {fault}' for fault in walk.faults()]
             callees[function] = walk.called
             pending += walk.called
@@ -46,9 +46,10 @@ def _interface_faults(model: Graph) -> Iterator[str]:
 class _Walk:
     """One visit of the main graph or of a function's, with the bodies inside."""
 
-    def __init__(self, top: Graph, model: Graph) -> None:
+    def __init__(self, top: Graph, model: Graph, shapes: bool) -> None:
         self.called: dict[Function, None] = {}
         self._top = top
+        self._checks_shapes = shapes
         self._in_function = top is not model
         self._functions = model.header.functions
         self._defined: dict[Value, None] = {}
@@ -109,7 +110,7 @@ class _Walk:
         if faults := self._operator_faults(node):
             for fault in faults:
                 self._blame(node, fault)
-        elif not self._in_function:
+        elif self._checks_shapes:
             self._faults += find_conflicts(node)
 
     def _operator_faults(self, node: Node) -> list[str]:

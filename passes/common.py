@@ -11,7 +11,8 @@ from graphmill.passes.framework.registry import plugin_packages
 class Simplify(GraphRewrite):
     """Fold shape arithmetic, remove nodes that do nothing, and apply algebraic identities."""
 
-    def __init__(self) -> None:
+    def __init__(self, once: bool = False) -> None:
+        self.once = once
         self.add_rules_in("graphmill.passes.algebra", "graphmill.passes.shapes")
 
 
@@ -19,7 +20,8 @@ class Simplify(GraphRewrite):
 class OperatorFusions(GraphRewrite):
     """Make activations, normalizations and attention of their written-out forms."""
 
-    def __init__(self) -> None:
+    def __init__(self, once: bool = False) -> None:
+        self.once = once
         self.add_rules_in("graphmill.passes.fusions", "graphmill.passes.attention")
 
 
@@ -27,7 +29,8 @@ class OperatorFusions(GraphRewrite):
 class DataMovement(GraphRewrite):
     """Merge views, Transposes, Slices, Gathers, Concats and reductions."""
 
-    def __init__(self) -> None:
+    def __init__(self, once: bool = False) -> None:
+        self.once = once
         self.add_rules_in("graphmill.passes.layout", "graphmill.passes.indexing")
 
 
@@ -35,7 +38,8 @@ class DataMovement(GraphRewrite):
 class LinearFusions(GraphRewrite):
     """Fold affine operators and padding into Conv, Gemm and MatMul."""
 
-    def __init__(self) -> None:
+    def __init__(self, once: bool = False) -> None:
+        self.once = once
         self.add_rules_in("graphmill.passes.linear")
 
 
@@ -51,7 +55,8 @@ class PluginRules(GraphRewrite):
 class LateRules(GraphRewrite):
     """Run the rules that would hide patterns from the others, such as the merging of siblings."""
 
-    def __init__(self) -> None:
+    def __init__(self, once: bool = False) -> None:
+        self.once = once
         self.add_rules_in("graphmill.passes", *plugin_packages(), late=True)
 
 
@@ -93,7 +98,7 @@ class CommonOptimizations(Composite):
         lowering = [Step.of("lower-opset", opset=self.opset)] if self.opset else []
         endgame = [
             Step.of("unroll-tensor-iterator", may_add_nodes=False),
-            Step.of(LateRules),
+            Step.of(LateRules, once=True),
             Step.of(Decompositions),
             *lowering,
         ]
@@ -125,10 +130,10 @@ def _one_round() -> list[Step]:
         Step.of("fold-shape-values"),
         Step.of("merge-equal-nodes"),
         Step.of("trim-bodies"),
-        Step.of(Simplify),
-        Step.of(OperatorFusions),
-        Step.of(DataMovement),
+        Step.of(Simplify, once=True),
+        Step.of(OperatorFusions, once=True),
+        Step.of(DataMovement, once=True),
         Step.of("sink-transposes"),
-        Step.of(LinearFusions),
+        Step.of(LinearFusions, once=True),
         *([Step.of(PluginRules)] if plugin_packages() else []),
     ]

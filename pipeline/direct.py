@@ -10,7 +10,8 @@ from graphmill.ir import Graph
 from graphmill.ir.census import count_operators
 from graphmill.ir.store import Store
 from graphmill.passes import PassContext, Step
-from graphmill.pipeline.model import Build, Source
+from graphmill.pipeline.model import Build
+from graphmill.pipeline.source import Source
 from graphmill.pipeline.stages import Runner, StepOutcome
 from graphmill.planning.job import Job
 from graphmill.planning.results import ModelResult

@@ -1,15 +1,11 @@
 """One job from its source file to its published output."""
 
 import gc
-import json
 import time
-from collections.abc import Callable, Iterable, Mapping
-from dataclasses import dataclass
+from collections.abc import Callable
 from pathlib import Path, PurePosixPath
 
-from blake3 import blake3
-
-from graphmill.formats.onnx import data_files, data_files_of, read_model, write_model
+from graphmill.formats.onnx import data_files, write_model
 from graphmill.ir import Graph, ModelError
 from graphmill.passes import PassContext
 from graphmill.pipeline.child import report
@@ -17,45 +13,14 @@ from graphmill.pipeline.evidence import Evidence
 from graphmill.pipeline.failures import explain_bug, explain_os_error, forget_evidence, one_line
 from graphmill.pipeline.recipe import Recipe
 from graphmill.pipeline.safety_net import SafetyNet
+from graphmill.pipeline.source import Source
 from graphmill.pipeline.stages import Runner, settings_of
 from graphmill.planning import publishing
 from graphmill.planning.code import code_digest
 from graphmill.planning.errors import PublishError, UsageError
-from graphmill.planning.fingerprints import Fingerprint, confirm
 from graphmill.planning.job import Job
 from graphmill.planning.results import ModelResult, Status
 from graphmill.runtime.verification import Reference, Verdict, check_file, open_reference
-
-
-@dataclass(frozen=True)
-class Source:
-    """A model's file and its external data, as they were when the build began."""
-
-    path: Path
-    files: Mapping[str, Fingerprint]
-
-    @staticmethod
-    def of(job: Job) -> "Source":
-        try:
-            return Source(
-                job.source, publishing.source_fingerprints(job, data_files_of(job.source))
-            )
-        except OSError:
-            read_model(job.source, infer=False)  # The importer explains missing data best.
-            raise
-
-    @property
-    def digest(self) -> str:
-        """Does not depend on the model's own name or folder."""
-        digests = {name: file.digest for name, file in self.files.items()}
-        own = digests.pop(self.path.name)
-        return blake3(json.dumps([own, digests], sort_keys=True).encode()).hexdigest()
-
-    def confirm(self) -> None:
-        """Nothing may be cached under the digest of bytes that it was not made from."""
-        for name, known in self.files.items():
-            if confirm(self.path.parent / name, known) is None:
-                raise ModelError(f"{name} changed while the model was being built; run again")
 
 
 class Build:
@@ -91,8 +56,8 @@ class Build:
     def _run(self, make_runner: Callable[[Source, PassContext, Path], Runner]) -> None:
         job, result = self._job, self.result
         report("import")
-        source = Source.of(job)
-        result.bytes_before = _size(job.source.parent / name for name in source.files)
+        source = Source(job)
+        result.bytes_before = source.size
         context = PassContext(model_name=str(PurePosixPath(job.name).with_suffix("")))
         with publishing.staging(job) as staged:
             runner = make_runner(source, context, staged.with_name(".scratch"))
@@ -118,7 +83,7 @@ class Build:
         """Returns the names of the data files."""
         names = publishing.data_file_names(self._job, data_files(model))
         files = write_model(model, staged, rename=names)
-        self.result.bytes_after = _size(files)
+        self.result.bytes_after = sum(path.stat().st_size for path in files)
         return [path.relative_to(staged.parent).as_posix() for path in files[:-1]]
 
     def _verify(self, source: Source, staged: Path, recipe: Recipe) -> Verdict:
@@ -135,7 +100,3 @@ class Build:
 
     def _fail(self, reason: str) -> None:
         self.result.status, self.result.reason = Status.FAILED, reason
-
-
-def _size(files: Iterable[Path]) -> int:
-    return sum(path.stat().st_size for path in files)

@@ -55,7 +55,7 @@ def _make_recipe(options: Options, alone: bool) -> Recipe:
     steps = [part for step in asked for part in expand(step, config)]
     return Recipe(
         {
-            "validate": (Step.of("validate"),),
+            "validate": (Step.of("validate", shapes=False),),
             "interface": tuple(_interface_steps(options, alone)),
             "optimize": _reaching(options.opset, steps),
             "finish": tuple(_finishing_steps(options)),

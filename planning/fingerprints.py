@@ -1,7 +1,6 @@
 """Digests of files, with their status standing in for hashing until it changes."""
 
 import errno
-import hashlib
 import stat
 import time
 from dataclasses import dataclass, replace
@@ -10,6 +9,8 @@ from typing import NamedTuple
 
 from blake3 import blake3
 
+_CHUNK = 16 << 20
+"""Large, since a thread that hashes has to wait for the interpreter after each."""
 _SECOND = 1_000_000_000
 # File times advance in ticks: at most 16 ms on most systems, and 2 s where they are whole seconds.
 _FINE_TICK = _SECOND // 50
@@ -35,7 +36,7 @@ class Fingerprint:
 
 def fingerprint(path: Path, known: Fingerprint | None = None) -> Fingerprint:
     """Follows links. Returns `known` without reading the file if its status is unchanged."""
-    stamp = _stamp(path)
+    stamp = stamp_of(path)
     if known is not None and known.stamp == stamp:
         return known
     wait = _rest_of_tick(stamp)
@@ -43,7 +44,7 @@ def fingerprint(path: Path, known: Fingerprint | None = None) -> Fingerprint:
         time.sleep(wait / _SECOND)
         wait = 0
     digest = _digest(path)
-    return Fingerprint(digest, stamp if wait == 0 and _stamp(path) == stamp else None)
+    return Fingerprint(digest, stamp if wait == 0 and stamp_of(path) == stamp else None)
 
 
 def confirm(path: Path, known: Fingerprint) -> Fingerprint | None:
@@ -59,13 +60,13 @@ def confirm(path: Path, known: Fingerprint) -> Fingerprint | None:
 
 def after_rename(path: Path, known: Fingerprint) -> Fingerprint:
     """A rename moves the time of the last status change and leaves the content alone."""
-    stamp = _stamp(path)
+    stamp = stamp_of(path)
     if known.stamp is not None and known.stamp._replace(changed=stamp.changed) == stamp:
         return replace(known, stamp=stamp)
     return Fingerprint(known.digest)
 
 
-def _stamp(path: Path) -> Stamp:
+def stamp_of(path: Path) -> Stamp:
     status = path.stat()
     if not stat.S_ISREG(status.st_mode):  # Reading a pipe would never end.
         raise OSError(errno.EINVAL, "Not a regular file", str(path))
@@ -80,5 +81,10 @@ def _rest_of_tick(stamp: Stamp) -> int:
 
 
 def _digest(path: Path) -> str:
+    size = path.stat().st_size
+    hasher = blake3(max_threads=blake3.AUTO if size > _CHUNK else 1)
+    buffer = memoryview(bytearray(min(size + 1, _CHUNK)))
     with path.open("rb", buffering=0) as file:
-        return hashlib.file_digest(file, blake3).hexdigest()  # type: ignore[type-var]
+        while count := file.readinto(buffer):
+            hasher.update(buffer[:count])
+    return hasher.hexdigest()

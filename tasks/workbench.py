@@ -10,7 +10,7 @@ from graphmill.ir import Graph
 from graphmill.ir.census import count_operators
 from graphmill.ir.store import CacheMiss, Store
 from graphmill.passes import PassContext, Step
-from graphmill.pipeline.model import Source
+from graphmill.pipeline.source import Source
 from graphmill.tasks.cache import Entry, Records, cache_key
 
 T = TypeVar("T")

@@ -35,7 +35,7 @@ class Driver:
         self._unsorted: dict[Graph, None] = {}
         self._declines: list[tuple[str, str, Node]] = []
 
-    def run(self, model: Graph) -> bool:
+    def run(self, model: Graph, *, once: bool = False) -> bool:
         self._limit = _FIRINGS_PER_NODE * sum(1 for _ in model.walk()) + _SPARE_FIRINGS
         before = -1
         while before < len(self._fired):
@@ -47,6 +47,8 @@ class Driver:
                 self._sweep(model)
             while self._unsorted:
                 self._unsorted.popitem()[0].sort()
+            if once:
+                break
         for decline in self._declines:
             self._context.recorder.decline(*decline)
         return bool(self._fired)

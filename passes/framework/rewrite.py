@@ -28,6 +28,8 @@ class GraphRewrite(ModelPass):
     _members: list[PassBase]
     backward: bool = False
     """Whether the worklist starts at the outputs."""
+    once: bool = False
+    """Whether to stop after one sweep, as in a round that is repeated anyway if a rule fires."""
 
     def __init__(self, rules: tuple[str, ...] = (), backward: bool = False) -> None:
         self.backward = self.backward or backward
@@ -74,7 +76,7 @@ class GraphRewrite(ModelPass):
         rules: Sequence[MatcherPass] = list(self._enabled_rules())
         for rule in rules:
             rule.context = self.context
-        return bool(rules) and Driver(rules, self.context, self.backward).run(model)
+        return bool(rules) and Driver(rules, self.context, self.backward).run(model, once=self.once)
 
     def postconditions(self, model: Graph) -> None:
         super().postconditions(model)

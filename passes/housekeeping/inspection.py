@@ -4,7 +4,8 @@ from dataclasses import dataclass
 
 from graphmill.ir import Graph
 from graphmill.ir.tables import graph_digest
-from graphmill.passes import ModelPass, register
+from graphmill.ir.validation import find_faults
+from graphmill.passes import ModelPass, PostconditionError, register
 
 
 @register
@@ -16,8 +17,12 @@ class Validate(ModelPass):
     at the opset, the sizes of constants and the inferred shapes. Reads no weights.
     """
 
+    shapes: bool = True
+    """Infer each node again and compare. Right after an import that can find nothing."""
+
     def run_on_model(self, model: Graph) -> bool:
-        self.postconditions(model)
+        if faults := find_faults(model, shapes=self.shapes):
+            raise PostconditionError(self.name, faults)
         return False
 
 

@@ -64,7 +64,7 @@ def _scales(c: Conversion) -> NDArray[np.float32]:
         return _numbers(c, "scales")
     sizes, shape = np.array(c.ints("sizes"), np.float32), static(c.x.shape)
     if shape is not None and all(shape):
-        scales: NDArray[np.float32] = sizes / np.array(shape, np.float32)
+        scales = np.divide(sizes, shape, dtype=np.float32)
         if np.array_equal(np.floor(scales.astype(np.float64) * shape), sizes):
             return scales
     raise Decline("sizes need opset 11")
