@@ -33,6 +33,7 @@ class Build:
         self._threads = threads
         self._reference_cache = reference_cache
         self._reference: Reference | None = None
+        self._digests: dict[Path, str] = {}
         self._start = time.perf_counter()
 
     def run(self, make_runner: Callable[[Source, PassContext, Path], Runner]) -> ModelResult:
@@ -76,13 +77,14 @@ class Build:
             report("publish")
             result.seconds = time.perf_counter() - self._start
             runner.perform(
-                "publish", lambda: publishing.publish(job, staged, data, source.files, result)
+                "publish",
+                lambda: publishing.publish(job, staged, data, source.files, result, self._digests),
             )
 
     def _serialize(self, model: Graph, staged: Path) -> list[str]:
         """Returns the names of the data files."""
         names = publishing.data_file_names(self._job, data_files(model))
-        files = write_model(model, staged, rename=names)
+        files = write_model(model, staged, rename=names, digests=self._digests)
         self.result.bytes_after = sum(path.stat().st_size for path in files)
         return [path.relative_to(staged.parent).as_posix() for path in files[:-1]]
 

@@ -34,8 +34,13 @@ class Fingerprint:
     """None if the file was so new that a second write could have left its status the same."""
 
 
-def fingerprint(path: Path, known: Fingerprint | None = None) -> Fingerprint:
-    """Follows links. Returns `known` without reading the file if its status is unchanged."""
+def fingerprint(
+    path: Path, known: Fingerprint | None = None, *, digest: str | None = None
+) -> Fingerprint:
+    """Follows links. Returns `known` without reading the file if its status is unchanged.
+
+    The caller may give the `digest` of a file that it has just written and nobody else can see.
+    """
     stamp = stamp_of(path)
     if known is not None and known.stamp == stamp:
         return known
@@ -43,7 +48,7 @@ def fingerprint(path: Path, known: Fingerprint | None = None) -> Fingerprint:
     if 0 < wait <= _FINE_TICK and stamp.size >= _WORTH_A_TICK:
         time.sleep(wait / _SECOND)
         wait = 0
-    digest = _digest(path)
+    digest = digest or _digest(path)
     return Fingerprint(digest, stamp if wait == 0 and stamp_of(path) == stamp else None)
 
 

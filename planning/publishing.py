@@ -73,10 +73,12 @@ def publish(
     data_files: list[str],
     sources: Mapping[str, Fingerprint],
     result: ModelResult,
+    digests: Mapping[Path, str] = {},
 ) -> None:
     """Replace the job's output with the staged model and its data files, and record it.
 
-    `sources` is what `source_fingerprints` gave before the build. Raises PublishError.
+    `sources` is what `source_fingerprints` gave before the build. Staged files that are not in
+    `digests` are hashed. Raises PublishError.
     """
     stage = staged.parents[1]
     with _explained(job):
@@ -85,9 +87,10 @@ def publish(
         mode = stat.S_IMODE((stage / _CONDITIONS).stat().st_mode)
         outputs = {}
         for name in (*data_files, staged.name):
-            if stat.S_IMODE((staged.parent / name).stat().st_mode) != mode:
-                (staged.parent / name).chmod(mode)
-            outputs[name] = fingerprint(staged.parent / name)
+            path = staged.parent / name
+            if stat.S_IMODE(path.stat().st_mode) != mode:
+                path.chmod(mode)
+            outputs[name] = fingerprint(path, digest=digests.get(path))
 
         with destination_lock(job.destination):
             _recover_stages(job.destination)

@@ -5,6 +5,7 @@ from __future__ import annotations
 import io
 from collections import defaultdict
 from collections.abc import Iterable, Mapping
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
 from dataclasses import replace
 from os import PathLike
@@ -12,6 +13,7 @@ from pathlib import Path
 from typing import Literal, TypeAlias, get_args
 
 import onnx
+from blake3 import blake3
 
 from graphmill.formats.onnx import wire
 from graphmill.formats.onnx.exporter import export_model
@@ -34,11 +36,13 @@ def write_model(
     *,
     external_data: ExternalData = "auto",
     rename: Mapping[str, str] | None = None,
+    digests: dict[Path, str] | None = None,
 ) -> list[Path]:
     """Export a model, and return its files: those with data, then its own.
 
     `auto` writes data files if the source has them or the model is too large without. They keep
-    the source's names, unless `rename` gives others.
+    the source's names, unless `rename` gives others. `digests` is filled with each file's BLAKE3,
+    which a second thread computes meanwhile.
     """
     if external_data not in get_args(ExternalData):
         raise ValueError(f'external_data is "auto", "always" or "never", not {external_data!r}')
@@ -51,7 +55,11 @@ def write_model(
         raise ModelError(f"{path.name} would have {size} bytes, but ONNX allows 2 GiB{advice}")
     try:
         _protect_sources(model, files)
-        _write_all(files)
+        with ThreadPoolExecutor(1) as thread:
+            hashed = thread.map(_digest, () if digests is None else files.values())
+            _write_all(files)
+            if digests is not None:
+                digests.update(zip(files, hashed, strict=True))
     except OSError as error:
         raise ModelError(f"cannot write {path}: {error.strerror}") from error
     return list(files)
@@ -136,6 +144,13 @@ def _entry(path: Path) -> tuple[int, int, int]:
     """Equal for two spellings of one name in one folder."""
     folder = path.parent.stat()
     return folder.st_dev, folder.st_ino, path.lstat().st_ino
+
+
+def _digest(pieces: list[wire.Piece]) -> str:
+    hasher = blake3()
+    for chunk in wire.stream(pieces):
+        hasher.update(chunk)
+    return hasher.hexdigest()
 
 
 def _write_all(files: Mapping[Path, list[wire.Piece]]) -> None:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections import defaultdict, deque
 from collections.abc import Sequence
+from functools import lru_cache
 
 import numpy as np
 
@@ -15,7 +16,7 @@ from graphmill.passes.framework.context import PassContext
 from graphmill.passes.framework.errors import RuleError
 from graphmill.passes.framework.match import Decline, Match
 from graphmill.passes.framework.matcher import MatcherPass
-from graphmill.passes.patterns.language import Binding, kind_of
+from graphmill.passes.patterns.language import Binding, Inputs, Pattern, outline
 
 _FIRINGS_PER_NODE = 20
 _SPARE_FIRINGS = 1000
@@ -29,7 +30,7 @@ class Driver:
             context.recorder.begin(rule.name)
             for op in rule.pattern.roots() or ():
                 self._rules[op].append(rule)
-        self._candidates: dict[tuple[str, ...], list[MatcherPass]] = {}
+        self._patterns = {op: tuple(r.pattern for r in own) for op, own in self._rules.items()}
         self._fired: list[str] = []
         self._limit = 0
         self._unsorted: dict[Graph, None] = {}
@@ -91,7 +92,8 @@ class Driver:
         recorder = self._context.recorder
         if not node.outputs or node.op not in self._rules or recorder.is_spent:
             return None
-        for rule in self._rules_for(node):
+        for index in _candidates(self._patterns[node.op], node.op, outline(node)):
+            rule = self._rules[node.op][index]
             try:
                 change = self._try(rule, node)
             except (ModelError, OSError, MemoryError):
@@ -103,14 +105,6 @@ class Driver:
                 self._count(rule, node)
                 return change
         return None
-
-    def _rules_for(self, node: Node) -> list[MatcherPass]:
-        """The operators of a node's inputs exclude most rules, once for all such nodes."""
-        key = (node.op, *map(kind_of, node.inputs))
-        if key not in self._candidates:
-            rules = self._rules[node.op]
-            self._candidates[key] = [r for r in rules if r.pattern.admits(node.op, key[1:])]
-        return self._candidates[key]
 
     def _try(self, rule: MatcherPass, node: Node) -> Change | None:
         # Of several bindings, the one that came furthest gives the most telling reason.
@@ -156,3 +150,9 @@ class Driver:
             recent = sorted(set(self._fired[-_SPARE_FIRINGS // 2 :]))
             problem = f'node "{node.label}": rules undo each other for ever'
             raise RuleError(problem, recorder.pass_name, recent)
+
+
+@lru_cache(maxsize=1 << 14)
+def _candidates(patterns: tuple[Pattern, ...], op: str, inputs: Inputs) -> list[int]:
+    """The operators before a node exclude most patterns, once for all such nodes."""
+    return [index for index, pattern in enumerate(patterns) if pattern.admits(op, inputs)]

@@ -16,6 +16,8 @@ from graphmill.passes.patterns.parameters import Literal, parameter_equals, para
 
 Captured: TypeAlias = Value | Node | None
 Operand: TypeAlias = "Pattern | float"
+Inputs: TypeAlias = "tuple[tuple[str, Inputs | None], ...]"
+"""For each input of a node its `kind_of`, and the same for its own inputs if they are known."""
 
 _ASSOCIATIVE_OPS = (("Add",), ("Mul",))
 
@@ -47,8 +49,8 @@ class Pattern:
         """The operators that can produce a matching value. None if it need not have a producer."""
         return None
 
-    def admits(self, kind: str, inputs: Sequence[str] | None = None) -> bool:
-        """False if no value of this `kind_of`, from inputs of those kinds, can match."""
+    def admits(self, kind: str, inputs: Inputs | None = None) -> bool:
+        """False if no value of this `kind_of`, from inputs of those outlines, can match."""
         return True
 
     def children(self) -> Sequence[Pattern]:
@@ -123,7 +125,7 @@ class Number(Pattern):
 
     number: float
 
-    def admits(self, kind: str, inputs: Sequence[str] | None = None) -> bool:
+    def admits(self, kind: str, inputs: Inputs | None = None) -> bool:
         return kind == "Constant"
 
     def match(self, value: Value | None, user: Node | None, state: Binding) -> Iterator[Binding]:
@@ -153,12 +155,21 @@ class Op(Pattern):
     def roots(self) -> frozenset[str]:
         return frozenset(self.ops)
 
-    def admits(self, kind: str, inputs: Sequence[str] | None = None) -> bool:
+    def admits(self, kind: str, inputs: Inputs | None = None) -> bool:
         if kind not in self.ops or inputs is None:
             return kind in self.ops
         if self.ops in _ASSOCIATIVE_OPS and len(self.operands) > 2:
-            return kind in inputs
-        return all(any(map(operand.admits, (*inputs, ""))) for operand in self.operands)
+            # The operands may lie at any depth of the chain.
+            below = [part for part in inputs if part[0] == kind]
+            if not below or any(deeper is None for _, deeper in below):
+                return bool(below)
+            inputs = (*inputs, *(part for _, deeper in below for part in deeper or ()))
+            if any(part == (kind, None) for part in inputs):
+                return True
+        return all(
+            operand.admits("") or any(operand.admits(*part) for part in inputs)
+            for operand in self.operands
+        )
 
     def children(self) -> Sequence[Pattern]:
         return [*self.operands, *(v for v in self.parameters.values() if isinstance(v, Pattern))]
@@ -225,7 +236,7 @@ class Either(Pattern):
         first, second = self.first.roots(), self.second.roots()
         return first | second if first and second else None
 
-    def admits(self, kind: str, inputs: Sequence[str] | None = None) -> bool:
+    def admits(self, kind: str, inputs: Inputs | None = None) -> bool:
         return self.first.admits(kind, inputs) or self.second.admits(kind, inputs)
 
     def children(self) -> Sequence[Pattern]:
@@ -249,7 +260,7 @@ class _Wrapper(Pattern):
     def roots(self) -> frozenset[str] | None:
         return self.inner.roots()
 
-    def admits(self, kind: str, inputs: Sequence[str] | None = None) -> bool:
+    def admits(self, kind: str, inputs: Inputs | None = None) -> bool:
         return self.inner.admits(kind, inputs)
 
     def children(self) -> Sequence[Pattern]:
@@ -328,6 +339,15 @@ def kind_of(value: Value | None) -> str:
     if isinstance(value, Const):
         return "Constant"
     return value.producer.op if value and value.producer else ""
+
+
+def outline(node: Node) -> Inputs:
+    """The operators of the two levels before a node."""
+    parts = []
+    for value in node.inputs:
+        inputs = value.producer.inputs if value is not None and value.producer else ()
+        parts.append((kind_of(value), tuple([(kind_of(inner), None) for inner in inputs])))
+    return tuple(parts)
 
 
 def _pattern(operand: Operand) -> Pattern:
