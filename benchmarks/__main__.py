@@ -1,7 +1,7 @@
 """Run graphmill and its peers on a folder of models: `python -m benchmarks ZOO OUT`.
 
-Writes OUT/results.md and OUT/nodes.svg. Optimized models are judged by `graphmill.verify` and then
-deleted. Needs Linux or macOS.
+Writes OUT/results.md and OUT/nodes.svg. Each tool's models are judged by `graphmill.verify` and
+then deleted. Needs Linux or macOS.
 """
 
 from __future__ import annotations
@@ -30,11 +30,11 @@ def judge(source: Path, result: Path) -> int | None:
 
 
 def measure_peer(peer: str, sources: list[Path], scratch: Path, results: Results) -> None:
+    out = Path(tempfile.mkdtemp(dir=scratch))
     for source in sources:
-        out = Path(tempfile.mkdtemp(dir=scratch))
         results.costs[peer] += run_peer(peer, source, out / source.name)
-        results.nodes[peer][source.stem] = judge(source, out / source.name)
-        shutil.rmtree(out)
+    results.nodes[peer] = {source.stem: judge(source, out / source.name) for source in sources}
+    shutil.rmtree(out)
 
 
 def measure_graphmill(

@@ -25,12 +25,7 @@ class Type:
     end `sparse` or `opaque:DOMAIN:NAME`. The other fields then describe the tensors inside."""
 
     def __str__(self) -> str:
-        text = str(self.dtype)
-        if self.shape is not None:
-            text += f"[{','.join(map(str, self.shape))}]"
-        for container in reversed(self.containers):
-            text = f"{container}({text})"
-        return text
+        return _spell(self.dtype, self.shape, self.containers)
 
 
 UNKNOWN = Type()
@@ -47,9 +42,13 @@ class Declared:
     """Empty, or one for each container, then one for the tensor, then one for each dimension."""
 
     def __str__(self) -> str:
-        text = str(self.dtype)
-        if self.dims is not None:
-            text += f"[{','.join('?' if dim is None else str(dim) for dim in self.dims)}]"
-        for container in reversed(self.containers):
-            text = f"{container}({text})"
-        return text
+        return _spell(self.dtype, self.dims, self.containers)
+
+
+def _spell(dtype: DType, dims: tuple[object, ...] | None, containers: tuple[str, ...]) -> str:
+    text = str(dtype)
+    if dims is not None:
+        text += f"[{','.join('?' if dim is None else str(dim) for dim in dims)}]"
+    for container in reversed(containers):
+        text = f"{container}({text})"
+    return text

@@ -116,6 +116,7 @@ def _preparation() -> list[Step]:
         Step.of("init-node-info"),
         Step.of("fix-rt-info"),
         Step.of("inline-functions"),
+        Step.of("constant-folding", mode="shape"),
         Step.of("mark-precision-sensitive-divides"),
     ]
 
@@ -123,7 +124,6 @@ def _preparation() -> list[Step]:
 def _one_round() -> list[Step]:
     return [
         Step.of("eliminate-dead-code"),
-        Step.of("constant-folding", mode="shape"),
         Step.of("unroll-if"),
         Step.of("constant-folding"),
         Step.of("merge-equal-constants"),
