@@ -70,7 +70,7 @@ def plot(results: Results, path: Path) -> None:
             axes.scatter(shares, models, 22, "0.55", next(peer_markers), label=tool, zorder=2)
         else:
             axes.scatter(shares, models, 60, marker=next(own_markers), label=tool, zorder=3)
-    axes.set(xlim=(0, 1.15), xlabel="Nodes left, as a share of the source's")
+    axes.set(xlim=(0, None), xlabel="Nodes left, as a share of the source's")
     axes.invert_yaxis()
     axes.grid(axis="y", color="0.92")
     axes.spines[["top", "right"]].set_visible(False)

@@ -63,7 +63,7 @@ class Interface:
         yield from _slot_faults("input", self.inputs, result.inputs)
         yield from _slot_faults("output", self.outputs, result.outputs)
         for old, new in zip(self.inputs, result.inputs, strict=True):
-            if old.declared.dims != new.declared.dims:
+            if not _takes_the_same(old.declared, new.declared):
                 yield f'input "{old.name}" is {new.declared}, not {old.declared}'
             if old.has_default and not new.has_default:
                 yield f'input "{old.name}" has lost its default'
@@ -89,6 +89,20 @@ def _slot_faults(side: str, before: Sequence[Slot], after: Sequence[Slot]) -> It
     for old, new in zip(before, after, strict=True):
         if old.kind.dtype is not DType.UNDEFINED and old.kind != new.kind:
             yield f'{side} "{old.name}" is {new.kind}, not {old.kind}'
+
+
+def _takes_the_same(old: Declared, new: Declared) -> bool:
+    """A dynamic size that has no name may get one, or be spelled -1."""
+    if old.dims is None or new.dims is None or len(old.dims) != len(new.dims):
+        return old.dims == new.dims
+
+    def is_fixed(dim: int | str | None) -> bool:
+        return isinstance(dim, int) and dim >= 0
+
+    return all(
+        a == b or not (is_fixed(a) or is_fixed(b) or (isinstance(a, str) and a not in ("", "?")))
+        for a, b in zip(old.dims, new.dims, strict=True)
+    )
 
 
 def _allows(declared: Declared, shape: tuple[int, ...]) -> bool:
