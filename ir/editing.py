@@ -10,6 +10,8 @@ from graphmill.ir.value import Const, Value
 
 PROTECTIVE_MARKS = ("keep_precision", "no_fold")
 """Marks that a node hands on to whatever replaces it."""
+MARKUP = "markup"
+"""The mark of the low-precision pipeline. It describes ports, so only an equal operator gets it."""
 
 
 def needs_copy(old: Value, new: Value) -> bool:
@@ -76,6 +78,8 @@ def inherit(node: Node, replaced: Iterable[Node], by: str) -> None:
         sources.update(dict.fromkeys(old.sources))
         rules.update(dict.fromkeys(old.rules))
         node.marks |= {key: old.marks[key] for key in PROTECTIVE_MARKS if key in old.marks}
+        if MARKUP in old.marks and old.op == node.op:
+            node.marks[MARKUP] = old.marks[MARKUP]
     node.sources, node.rules = tuple(sources), tuple(rules | {by: None})
 
 
