@@ -1,0 +1,1 @@
+"""The pipeline that keeps a quantized graph on integers."""

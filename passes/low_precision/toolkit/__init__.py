@@ -1,0 +1,1 @@
+"""What the low-precision passes are written with."""
