@@ -4,10 +4,11 @@ from __future__ import annotations
 
 import json
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from blake3 import blake3
 from pydantic import BaseModel, JsonValue
@@ -15,6 +16,10 @@ from pydantic import BaseModel, JsonValue
 from graphmill.ir import Array, DType, Graph, Node, Tensor
 from graphmill.ir.store import Store
 from graphmill.ir.tensor import Payload, encode
+
+if TYPE_CHECKING:
+    from graphmill.runtime.calibration import Request, Statistics, Subject
+    from graphmill.runtime.data import Sample
 
 FREE_GROWTH = 256
 """A change may add this many bytes without drawing on the budget."""
@@ -123,7 +128,8 @@ class Recorder:
 class PassContext:
     max_growth: float = 0.005
     """What all passes together may add to a model, as a share of its weights at import."""
-    samples: tuple[Mapping[str, Array], ...] = ()
+    samples: Sequence[Sample] = ()
+    """Those for calibration. They may be read from their files on each use."""
     store: Store | None = None
     """Where large new constants go. Without one they stay in memory."""
     model_name: str = "model"
@@ -132,12 +138,19 @@ class PassContext:
 
     def cache_key(self) -> str:
         """Covers all that can change what a pass does to a graph."""
-        samples = [
-            [[name, *Tensor.of(array).key()] for name, array in sorted(sample.items())]
-            for sample in self.samples
-        ]
-        text = json.dumps([self.max_growth, samples])
+        from graphmill.runtime.samples.series import digest_of
+
+        text = json.dumps([self.max_growth, digest_of(self.samples)])
         return blake3(text.encode()).hexdigest()
+
+    def statistics(
+        self, model: Graph, requests: Mapping[Subject, Request]
+    ) -> dict[Subject, Statistics]:
+        """Of values, or of nodes' first inputs, on the samples. Those in bodies get no entry."""
+        from graphmill.runtime.calibration import collect
+
+        cache = self.store.folder / "statistics" if self.store else None
+        return collect(model, requests, self.samples, cache)
 
     def output_path(self, template: str | Path) -> Path:
         """The file that a pass's `path` option names. `{model}` stands for the model's name."""

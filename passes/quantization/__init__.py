@@ -1,0 +1,1 @@
+"""Making float models low-precision."""
