@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 from graphmill.ir.attributes import Attr
 from graphmill.ir.dims import Expr, symbol
+from graphmill.ir.fake_quantize import INTERNAL_DOMAIN
 from graphmill.ir.value import Marks
 
 if TYPE_CHECKING:
@@ -62,7 +63,7 @@ class Header:
     def version_of(self, domain: str) -> int:
         if domain in ("", "ai.onnx"):
             return self.opsets.get("") or self.opsets.get("ai.onnx", 0)
-        return self.opsets.get(domain, 0)
+        return self.opsets.get(domain, 1 if domain == INTERNAL_DOMAIN else 0)
 
     def fresh_dim(self) -> Expr:
         """A size about which nothing is known. Inputs' symbols never start with an underscore."""

@@ -8,6 +8,7 @@ from functools import cache
 import onnx
 
 from graphmill.ir.attributes import Attr, AttrKind, AttrValue
+from graphmill.ir.fake_quantize import FAKE_QUANTIZE, fake_quantize_schema
 
 RANDOM_OPS = frozenset(
     {
@@ -86,7 +87,10 @@ def find_schema(op: str, version: int) -> Schema | None:
     """The schema of a qualified operator at a version of its domain, if ONNX has one."""
     domain, _, op_type = op.rpartition("::")
     try:
-        schema = onnx.defs.get_schema(op_type, version, domain)
+        if op == FAKE_QUANTIZE:
+            schema = fake_quantize_schema()
+        else:
+            schema = onnx.defs.get_schema(op_type, version, domain)
     except onnx.defs.SchemaError:
         return None
     attributes = schema.attributes

@@ -9,6 +9,7 @@ from functools import cache
 from onnx.defs import OpSchema
 
 from graphmill.ir import DType, Node
+from graphmill.ir.fake_quantize import FAKE_QUANTIZE
 from graphmill.ir.schemas import find_schema, qualified
 
 _NO_END = 2**31 - 1
@@ -63,6 +64,8 @@ def _has_kernel(op: str, opset: int, inputs: tuple[DType, ...], outputs: tuple[D
     ]
     if any(name not in port.types for port, name in ports):
         return False
+    if op == FAKE_QUANTIZE:  # It is written as other operators before anything runs.
+        return True
     kernels = [kernel for kernel in _kernels()[op] if kernel.serves(schema.since)]
     # Where float16 has no kernel, the runtime computes in float32 between Casts of its own.
     widened = [(port, name.replace("(float16)", "(float)")) for port, name in ports]

@@ -13,6 +13,7 @@ from graphmill.formats.onnx.tensors import TensorWriter
 from graphmill.formats.onnx.types import write_type
 from graphmill.ir import Const, Declared, Function, Graph, ModelError, Node, Port, Tensor, Value
 from graphmill.ir.attributes import Attr, AttrKind
+from graphmill.ir.fake_quantize import FAKE_QUANTIZE
 from graphmill.ir.interface import required_declaration
 from graphmill.ir.names import make_names_unique, names_mislead
 
@@ -118,6 +119,11 @@ class _Exporter:
                     json_format.ParseDict(info, proto.value_info.add())
 
     def _node(self, proto: onnx.NodeProto, node: Node) -> None:
+        if node.op == FAKE_QUANTIZE:
+            raise ModelError(
+                f'node "{node.label}" is a FakeQuantize, which ONNX does not have; '
+                'end with the pass "lower-quantization" or "fq-to-qdq"'
+            )
         if not node.opset and self._ir_version >= 3:
             raise ModelError(
                 f'node "{node.label}" is {node.op}, but the model does not import the domain '

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from graphmill.ir.dims import Dim, Shape, floordiv
 from graphmill.ir.dtypes import DType
+from graphmill.ir.fake_quantize import FAKE_QUANTIZE
 from graphmill.ir.inference.elementwise import like_first
 from graphmill.ir.inference.merging import OPEN
 from graphmill.ir.inference.registry import Impossible, axis_in, infers
@@ -50,6 +51,11 @@ def quantize(node: Node, x: Type, scale: Type, zero: Type = UNKNOWN) -> Type:
 @infers("DequantizeLinear")
 def dequantize(node: Node, x: Type, scale: Type, *_: Type) -> Type:
     return Type(DType(node.attrs.int("output_dtype", 0) or scale.dtype), x.shape)
+
+
+@infers(FAKE_QUANTIZE)
+def fake_quantize(node: Node, x: Type, *_: Type) -> Type:
+    return Type(DType(node.attrs.int("to", 0)) or x.dtype, x.shape)
 
 
 @infers("DynamicQuantizeLinear")
