@@ -74,7 +74,8 @@ class Change:
 
     def _count_growth(self) -> int:
         added = sum(constant.tensor.nbytes for constant in self._constants)
-        if not added or self._rule.undoes:  # Whoever asks for a decomposition accepts its size.
+        # Whoever asks for a decomposition accepts its size.
+        if not added or self._rule.undoes or self._rule.may_grow:
             return 0
         read = {v for node in self._dead for v in node.operands if isinstance(v, Const)}
         return added - sum(v.tensor.nbytes for v in read if self._dies(v, self._dead))

@@ -27,6 +27,8 @@ class MatcherPass(PassBase):
     """The rule knows that its result keeps the shape, where inference finds other symbols."""
     late: ClassVar[bool] = False
     """The rule would hide patterns from others, so the default pipeline runs it after them."""
+    may_grow: ClassVar[bool] = False
+    """Its constants do not draw on the growth budget, since whoever runs it has asked for them."""
 
     def misfit(self, binding: Binding) -> str:
         """Why the captures are not of the kinds that `rewrite` takes, if they are not."""
@@ -97,6 +99,7 @@ def rule(
     enabled: bool = True,
     proves_shape: bool = False,
     late: bool = False,
+    may_grow: bool = False,
     undoes: tuple[str, ...] = (),
 ) -> Callable[[Callable[..., Replacement | Decline]], type[MatcherPass]]:
     """Make a registered MatcherPass of a function, whose docstring is its entry in the reference.
@@ -118,6 +121,7 @@ def rule(
             "enabled_by_default": enabled,
             "proves_shape": proves_shape,
             "late": late,
+            "may_grow": may_grow,
             "undoes": undoes,
         }
         return register(type(function.__name__, (FunctionRule,), members))
