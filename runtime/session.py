@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import ctypes
 import re
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
@@ -20,6 +21,7 @@ CPU = "CPUExecutionProvider"
 
 _FATAL_ONLY = 4
 _DATA_FOLDER = "session.model_external_initializers_file_folder_path"
+_SAVED_DATA = "session.optimized_model_external_initializers_file_name"
 _FOREIGN_TYPES = re.compile(r"tensor\((bfloat16|float[468]e\w+|u?int[24])\)")
 """Element types that NumPy lacks, which onnxruntime hands over only as raw memory."""
 _NOISE = re.compile(
@@ -75,14 +77,35 @@ def open_session(
     check_provider(provider)
     if isinstance(model, bytes):
         return _load(model, _options(optimize, prepack, threads), provider)
+    return _load_file(model, lambda: _options(optimize, prepack, threads), provider)
+
+
+def save_optimized(model: Path, target: Path) -> None:
+    """Write the graph that the CPU provider makes of a model, with its weights in a file beside it.
+
+    The changes of layout that come last are left out. They rename nodes, and choose no kernels.
+    """
+    import onnxruntime
+
+    def options() -> Any:
+        made = _options(optimize=True, prepack=False, threads=1)
+        made.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_ENABLE_EXTENDED
+        made.optimized_model_filepath = str(target)
+        made.add_session_config_entry(_SAVED_DATA, f"{target.name}.data")
+        return made
+
+    _load_file(model, options, CPU)
+
+
+def _load_file(model: Path, make_options: Callable[[], Any], provider: str) -> Session:
     # onnxruntime maps external data, where it would parse and then copy what is inline.
     file = model.resolve()
     if skeleton := read_skeleton(file, file.name):
-        options = _options(optimize, prepack, threads)
+        options = make_options()
         options.add_session_config_entry(_DATA_FOLDER, str(file.parent))
         with contextlib.suppress(RunError):  # Only the file itself can be blamed.
             return _load(skeleton, options, provider)
-    return _load(str(model), _options(optimize, prepack, threads), provider)
+    return _load(str(model), make_options(), provider)
 
 
 def _options(optimize: bool, prepack: bool, threads: int) -> Any:
