@@ -1,0 +1,115 @@
+"""What onnxruntime does to a quantized graph when it loads it, and how to keep it from harm."""
+
+from __future__ import annotations
+
+from graphmill.ir import Const, DType, Node, Value
+from graphmill.ir.builder import Builder
+from graphmill.passes.low_precision.lowering.edits import feed
+from graphmill.passes.low_precision.lowering.units import dequantized
+from graphmill.passes.low_precision.saturation import PAIR_BOUND, can_saturate
+from graphmill.passes.low_precision.toolkit.dequantization import (
+    linear_parameters,
+    make_dequantization,
+)
+
+_CROSSED = frozenset(
+    {"Reshape", "Transpose", "Squeeze", "Unsqueeze", "Slice", "MaxPool", "Identity", "Dropout"}
+)
+"""The runtime removes these, or copies a neighbouring quantization to their other side."""
+_ABSORBED = _CROSSED | {"Add", "Mul", "BatchNormalization", "Relu", "Clip"}
+"""What may vanish between a product and a quantizer."""
+_WEIGHT_PORTS = {"MatMulInteger": 1, "QLinearConv": 3, "QLinearMatMul": 3}
+
+
+def spell_out_input(node: Node) -> bool:
+    """Write the DequantizeLinear that reaches a node as Cast, Sub and Mul, which nothing fuses."""
+    reader = _first_reader(node, 0)
+    if (view := dequantized(reader.operands[0])) is None or view.data.dtype.bits < 8:
+        return False
+    m = Builder(reader.graph)
+    spelled = make_dequantization(
+        m,
+        view.data,
+        view.scale,
+        view.zero_point,
+        dtype=view.output.dtype,
+        spelled_out=True,
+        block_axis=view.block_axis,
+        block_size=view.block_size,
+    )
+    feed(m, reader, 0, spelled)
+    return True
+
+
+def would_quantize_weights(node: Node) -> bool:
+    """Whether a product has float weights and a quantizer behind it.
+
+    If its input is dequantized too, the runtime quantizes those weights by itself.
+    """
+    if _source(node, 1).produced_by("DequantizeLinear"):
+        return False
+    user = node.output.only_user
+    while user and user.op in _ABSORBED:
+        user = user.output.only_user
+    return user is not None and user.op == "QuantizeLinear"
+
+
+def would_merge_pairs(quantizer: Node) -> bool:
+    """Whether this starts the second of two different pairs, which the runtime would make one."""
+    first, second = dequantized(quantizer.operands[0]), linear_parameters(quantizer)
+    return (
+        first is not None
+        and second is not None
+        and first.data.produced_by("QuantizeLinear") is not None
+        and first.data.dtype is quantizer.output.dtype
+        and any(user.op == "DequantizeLinear" for user in quantizer.output.users)
+        and not first.has_parameters_of(second)
+    )
+
+
+def becomes_unsigned(integers: Value) -> bool:
+    """Whether x86 kernels get these as uint8. The runtime converts int8 within a lone pair."""
+    if integers.dtype is DType.UINT8:
+        return True
+    user = integers.only_user
+    return (
+        integers.produced_by("QuantizeLinear") is not None
+        and user is not None
+        and user.op == "DequantizeLinear"
+        and len(user.output.uses) + user.output.is_output == 1
+    )
+
+
+def saturating_weights(node: Node) -> tuple[Const, Node] | None:
+    """The int8 weights with which a product could saturate, and the node that reads them."""
+    if node.op in _WEIGHT_PORTS:
+        weights = node.operands[_WEIGHT_PORTS[node.op]]
+        if node.operands[0].dtype is not DType.UINT8 or not isinstance(weights, Const):
+            return None
+        return (weights, node) if can_saturate(node, weights.array()) else None
+    if node.op not in ("Conv", "Gemm", "MatMul"):
+        return None
+    x, reader = (_source(node, port).produced_by("DequantizeLinear") for port in (0, 1))
+    if x is None or reader is None or x.operands[0].dtype.bits != 8:
+        return None
+    weights = reader.operands[0]
+    if not isinstance(weights, Const) or weights.dtype is not DType.INT8:
+        return None
+    array = weights.array()
+    if reader.output is node.inputs[1]:
+        return (weights, reader) if can_saturate(node, array) else None
+    # They are rearranged on their way, so any two may meet.
+    peak = max(int(array.max(initial=0)), -int(array.min(initial=0)))
+    return (weights, reader) if 2 * peak > PAIR_BOUND else None
+
+
+def _first_reader(node: Node, port: int) -> Node:
+    """The first of the operators on the way to a port that a dequantization can cross."""
+    while earlier := node.operands[port].produced_by(*_CROSSED):
+        node, port = earlier, 0
+    return node
+
+
+def _source(node: Node, port: int) -> Value:
+    reader = _first_reader(node, port)
+    return reader.operands[port if reader is node else 0]
