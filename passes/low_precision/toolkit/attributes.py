@@ -69,7 +69,7 @@ def is_per_tensor(node: Node, port: int = 0) -> bool:
 
 
 def is_precision_preserved(node: Node) -> bool:
-    """Whether integers pass through a node. A preserved average pool is quantized like its input."""
+    """Whether integers pass through a node. A preserved pool is quantized like its input."""
     if node.op in AVERAGE_POOLS:
         return bool(shared(node.output, "preserved"))
     return bool(node_mark(node, "preserved"))

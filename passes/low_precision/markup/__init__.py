@@ -1,0 +1,1 @@
+"""The passes that mark which integer types, intervals and granularities a graph allows."""
