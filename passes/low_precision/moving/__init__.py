@@ -1,0 +1,1 @@
+"""Decomposing FakeQuantize, and moving the dequantization down through the operators."""
