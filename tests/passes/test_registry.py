@@ -6,7 +6,9 @@ from pathlib import Path
 
 import onnx
 import pytest
+from onnxruntime.capi.onnxruntime_pybind11_state import get_all_operator_schema
 
+from graphmill.ir.fake_quantize import fake_quantize_schema
 from graphmill.ir.schemas import PARAMETERS, qualified
 from graphmill.passes import MatcherPass
 from graphmill.passes.framework.registry import passes_in
@@ -23,7 +25,9 @@ def test_text():
 
 def test_patterns_name_real_operators_and_parameters():
     known = {}
-    for schema in onnx.defs.get_all_schemas_with_history():
+    schemas = [*onnx.defs.get_all_schemas_with_history(), fake_quantize_schema()]
+    schemas += [schema for schema in get_all_operator_schema() if schema.domain == "com.microsoft"]
+    for schema in schemas:
         op = qualified(schema.domain, schema.name)
         known.setdefault(op, set(PARAMETERS.get(op, ()))).update(schema.attributes)
     faults = [

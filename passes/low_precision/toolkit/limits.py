@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
+from typing import TYPE_CHECKING
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -19,6 +20,9 @@ from graphmill.passes.low_precision.toolkit.constants import (
     varying_axes,
     with_rank,
 )
+
+if TYPE_CHECKING:
+    from graphmill.passes.low_precision.toolkit.dequantization import Dequantization
 
 IMPORTED = "imported"
 """The mark of a FakeQuantize that the model came with, whose values must not change."""
@@ -77,6 +81,20 @@ class Limits:
     def map(self, function: Callable[[Floats], ArrayLike]) -> Limits:
         il, ih, ol, oh = map(function, self.arrays)
         return self.with_input(il, ih).with_output(ol, oh)
+
+    def equals(self, other: Limits) -> bool:
+        same_kind = (self.levels, self.axis) == (other.levels, other.axis)
+        blocks = self.axis is None or self.block_size == other.block_size
+        return same_kind and blocks and all(map(np.array_equal, self.arrays, other.arrays))
+
+    def behind(self, view: Dequantization) -> Limits | None:
+        """A quantizer's limits with a view of its result. None if they vary on different axes."""
+        layouts = {(part.axis, part.block_size) for part in (self, view) if part.axis is not None}
+        if len(layouts) > 1:
+            return None
+        axis, size = next(iter(layouts), (0, 0))
+        low, high = ((limit - view.zero_point) * view.scale for limit in self.arrays[2:])
+        return replace(self.with_output(low, high), block_axis=axis or 0, block_size=size)
 
     def input_grid(self, first: ArrayLike) -> Grid:
         """The parameters of the QuantizeLinear that gives the lowest level the integer `first`."""

@@ -11,6 +11,7 @@ from graphmill.ir import Array, Const, DType, Node, Tensor, Value
 from graphmill.ir.builder import Builder, NotExpressible
 from graphmill.passes.framework.match import Floats
 from graphmill.passes.low_precision.toolkit.constants import (
+    SMALLEST_SCALE,
     check_constant_value_precision,
     expand_blocks,
     local_const,
@@ -20,10 +21,12 @@ from graphmill.passes.low_precision.toolkit.dequantization import (
     Dequantization,
     get_dequantization,
     get_dequantization_below,
+    linear_parameters,
     make_dequantization,
     normalize_dequantization_shape,
 )
 from graphmill.passes.low_precision.toolkit.limits import (
+    QUANTIZED_TYPES,
     Limits,
     first_opset,
     integer_range,
@@ -72,6 +75,23 @@ def fake_quantize(
     qmin, qmax = integer_range(dtype, levels)
     low, high = np.asarray((qmin - z) * s), np.asarray((qmax - z) * s)
     return Limits(low, high, low, high, qmax - qmin + 1).stage(m, x)
+
+
+def limits_of_quantize_linear(node: Node) -> Limits | None:
+    """Those of the quantizer that equals a QuantizeLinear, if there is one."""
+    view, x = linear_parameters(node), node.operands[0]
+    plain = x.dtype is node.operands[1].dtype and not node.attrs.int("precision", 0)
+    return limits_of_integers(view, node.output.dtype) if view and plain else None
+
+
+def limits_of_integers(view: Dequantization, dtype: DType) -> Limits | None:
+    """Those of the quantizer to this type that inverts a view. It needs a positive scale."""
+    usual = (view.scale >= SMALLEST_SCALE) & (view.scale <= 1 / SMALLEST_SCALE)
+    if dtype not in QUANTIZED_TYPES or not usual.all():
+        return None
+    qmin, qmax = (np.asarray(end, np.float64) for end in integer_range(dtype))
+    limits = Limits(qmin, qmax, qmin, qmax, 2**dtype.bits, view.block_axis, view.block_size)
+    return limits.with_input(*((end - view.zero_point) * view.scale for end in (qmin, qmax)))
 
 
 def is_quantize_supported(node: Node, limits: Limits | None = None) -> bool:
@@ -174,15 +194,9 @@ def compose_fake_quantize(m: Builder, node: Node) -> tuple[Value, list[Value]] |
     first = views[0]
     if q.is_output or not quantizer_type(node) or not all(_reads(node, v, first) for v in views):
         return None
-    if None not in (limits.axis, first.axis) and (
-        (limits.axis, limits.block_size) != (first.axis, first.block_size)
-    ):
+    if (composed := limits.behind(first)) is None:
         return None
-    if first.block_size:
-        limits = replace(limits, block_axis=first.block_axis, block_size=first.block_size)
-    low, high = ((limit - first.zero_point) * first.scale for limit in limits.arrays[2:])
-    composed = limits.with_output(low, high).stage(m, node.operands[0], like=node)
-    return composed, [view.output for view in views]
+    return composed.stage(m, node.operands[0], like=node), [view.output for view in views]
 
 
 def fold_fake_quantize(m: Builder, node: Node) -> Const | None:
