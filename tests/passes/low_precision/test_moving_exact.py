@@ -227,9 +227,7 @@ def test_a_protected_node_reads_floats():
 
 
 def test_unknown_ranks():
-    pool = (
-        "g (uint8[] q) => (float[] y) <float s> {x = DequantizeLinear(q, s) y = GlobalMaxPool(x)}"
-    )
+    pool = frame(None).text(f"{DQ['tensor']}  y = GlobalMaxPool(x)").replace("[2,4,4,4]", "[]")
     assert reasons(MoveDequantization, pool) == {"rank is unknown"}
     gather = frame(None).text(f"{DQ['axis']}  y = Gather(x, b)").replace("float b", "int64[] b")
     assert reasons(MoveDequantization, gather) == {"the rank of the indices is unknown"}
