@@ -2,15 +2,18 @@
 
 from __future__ import annotations
 
+import numpy as np
+
 from graphmill.ir import Const, DType, Node, Value
 from graphmill.ir.builder import Builder
 from graphmill.passes.low_precision.lowering.edits import feed
-from graphmill.passes.low_precision.lowering.units import dequantized
+from graphmill.passes.low_precision.lowering.units import Unit, dequantized
 from graphmill.passes.low_precision.saturation import PAIR_BOUND, can_saturate
 from graphmill.passes.low_precision.toolkit.dequantization import (
     linear_parameters,
     make_dequantization,
 )
+from graphmill.passes.low_precision.toolkit.layers import get_output_channels_count
 
 _CROSSED = frozenset(
     {"Reshape", "Transpose", "Squeeze", "Unsqueeze", "Slice", "MaxPool", "Identity", "Dropout"}
@@ -21,23 +24,12 @@ _ABSORBED = _CROSSED | {"Add", "Mul", "BatchNormalization", "Relu", "Clip"}
 _WEIGHT_PORTS = {"MatMulInteger": 1, "QLinearConv": 3, "QLinearMatMul": 3}
 
 
-def spell_out_input(node: Node) -> bool:
-    """Write the DequantizeLinear that reaches a node as Cast, Sub and Mul, which nothing fuses."""
-    reader = _first_reader(node, 0)
-    if (view := dequantized(reader.operands[0])) is None or view.data.dtype.bits < 8:
+def prevent_fusion(node: Node) -> bool:
+    """Keep a node from being fused with the dequantization of its input. True if it had one."""
+    if not _spell_out(node, 0):
         return False
-    m = Builder(reader.graph)
-    spelled = make_dequantization(
-        m,
-        view.data,
-        view.scale,
-        view.zero_point,
-        dtype=view.output.dtype,
-        spelled_out=True,
-        block_axis=view.block_axis,
-        block_size=view.block_size,
-    )
-    feed(m, reader, 0, spelled)
+    if node.op in ("Gemm", "MatMul"):  # Else it would become MatMulNBits, which rounds its input.
+        _spell_out(node, 1)
     return True
 
 
@@ -52,6 +44,26 @@ def would_quantize_weights(node: Node) -> bool:
     while user and user.op in _ABSORBED:
         user = user.output.only_user
     return user is not None and user.op == "QuantizeLinear"
+
+
+def shield_from_sum(unit: Unit) -> bool:
+    """Give a product of matrices a bias of zeros, if another term is added to it. True if so.
+
+    The runtime would take that term for the bias, and make a float Gemm of both.
+    """
+    node, channels = unit.node, get_output_channels_count(unit.node)
+    user = node.output.only_user
+    if unit.bias is not None or user is None or user.op not in ("Add", "Sum") or not channels:
+        return False
+    m = Builder(node.graph)
+    zeros = m.const(np.zeros(channels), like=DType.FLOAT)
+    if node.op == "Gemm" and user.op == "Sum":
+        feed(m, node, 2, zeros)
+    elif node.op == "MatMul" and user.op == "Add" and unit.x.data.rank == unit.w.data.rank == 2:
+        feed(m, user, user.inputs.index(node.output), m.op.Add(node.output, zeros))
+    else:
+        return False
+    return True
 
 
 def would_merge_pairs(quantizer: Node) -> bool:
@@ -103,13 +115,33 @@ def saturating_weights(node: Node) -> tuple[Const, Node] | None:
     return (weights, reader) if 2 * peak > PAIR_BOUND else None
 
 
-def _first_reader(node: Node, port: int) -> Node:
+def _spell_out(node: Node, port: int) -> bool:
+    """Write the DequantizeLinear that reaches a port as Cast, Sub and Mul, which nothing fuses."""
+    reader, port = _first_reader(node, port)
+    if (view := dequantized(reader.operands[port])) is None or view.data.dtype.bits < 8:
+        return False
+    m = Builder(reader.graph)
+    spelled = make_dequantization(
+        m,
+        view.data,
+        view.scale,
+        view.zero_point,
+        dtype=view.output.dtype,
+        spelled_out=True,
+        block_axis=view.block_axis,
+        block_size=view.block_size,
+    )
+    feed(m, reader, port, spelled)
+    return True
+
+
+def _first_reader(node: Node, port: int) -> tuple[Node, int]:
     """The first of the operators on the way to a port that a dequantization can cross."""
     while earlier := node.operands[port].produced_by(*_CROSSED):
         node, port = earlier, 0
-    return node
+    return node, port
 
 
 def _source(node: Node, port: int) -> Value:
-    reader = _first_reader(node, port)
-    return reader.operands[port if reader is node else 0]
+    reader, port = _first_reader(node, port)
+    return reader.operands[port]

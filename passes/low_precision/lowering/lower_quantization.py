@@ -15,6 +15,7 @@ from graphmill.passes.low_precision.lowering import forms, loading
 from graphmill.passes.low_precision.lowering.quantizers import (
     fold_quantize_linear,
     lower_fake_quantize,
+    merge_equal_quantizers,
 )
 from graphmill.passes.low_precision.lowering.signedness import convert_activations, convert_weights
 from graphmill.passes.low_precision.lowering.units import (
@@ -60,6 +61,7 @@ class LowerQuantization(ModelPass):
     def run_on_model(self, model: Graph) -> bool:
         changed = self._lower_quantizers(model)
         changed |= self._choose_types(model)
+        changed |= merge_equal_quantizers(model)
         layers: list[JsonValue] = []
         for node in list(model.walk()):
             if node.op in WEIGHTED_OPS or node.op in _FORMS_OF_KERNELS:
@@ -116,7 +118,7 @@ class LowerQuantization(ModelPass):
         except StaysFloat as reason:
             layer |= {"integer": False, "reason": str(reason)}
             fuses = isinstance(reason, MustStayFloat) or loading.would_quantize_weights(node)
-            return fuses and loading.spell_out_input(node)
+            return fuses and loading.prevent_fusion(node)
         layer |= {"integer": True, "form": form}
         return changed
 
@@ -144,11 +146,13 @@ class LowerQuantization(ModelPass):
             forms.write_integer(unit, self.context)
             return "integer", True
         _require_fusion(unit, quantizer)
+        if loading.shield_from_sum(unit):
+            unit = find_unit(node)
         return "qdq", forms.write_qdq(unit, quantizer)
 
     def _make_safe(self, node: Node) -> bool:
         if node.op == "QuantizeLinear":
-            return loading.would_merge_pairs(node) and loading.spell_out_input(node)
+            return loading.would_merge_pairs(node) and loading.prevent_fusion(node)
         if (found := loading.saturating_weights(node)) is None:
             return False
         if not self.symmetric and convert_weights(*found, self.context):

@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
+from collections.abc import Hashable
+
 import numpy as np
 
-from graphmill.ir import Const, DType, Node, Tensor, Value
+from graphmill.ir import Const, DType, Graph, Node, Value, editing
 from graphmill.ir.builder import Builder, NotExpressible
 from graphmill.passes.framework.context import PassContext
-from graphmill.passes.low_precision.lowering.edits import supersede
+from graphmill.passes.low_precision.lowering.edits import PASS_NAME, supersede
 from graphmill.passes.low_precision.toolkit.attributes import allowed_precisions
 from graphmill.passes.low_precision.toolkit.constants import (
     expand_blocks,
@@ -73,9 +75,25 @@ def fold_quantize_linear(node: Node, context: PassContext) -> bool:
         for at in [rows if x.shape else ...]
     )
     m = Builder(node.graph)
-    tensor: Tensor = context.collect(dtype, x.shape, pieces)
+    tensor = context.collect(dtype, x.shape, pieces)
     supersede(m, [node], local_const(m, tensor))
     return True
+
+
+def merge_equal_quantizers(model: Graph) -> bool:
+    """Keep one of a value's equal QuantizeLinears, since a unit can have only one."""
+    seen: dict[Hashable, Node] = {}
+    changed = False
+    for node in list(model.walk()):
+        view = linear_parameters(node) if node.op == "QuantizeLinear" else None
+        if view is None or view.axis is not None or node.output.is_output:
+            continue
+        key = node.graph, view.data, node.output.dtype, float(view.scale), float(view.zero_point)
+        if (first := seen.setdefault(key, node)) is not node:
+            editing.substitute([(node.output, first.output)], by=PASS_NAME)
+            editing.remove_dead([node])
+            changed = True
+    return changed
 
 
 def _types(node: Node, limits: Limits, signed: bool) -> list[DType]:

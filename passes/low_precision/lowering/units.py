@@ -142,7 +142,7 @@ def _bias(node: Node, w: Dequantization) -> tuple[tuple[Node, ...], Floats | Non
             raise MustStayFloat("the bias is not a constant for each output channel")
         return (node,), bias * node.attrs.float("beta", 1.0)
     add = node.output.only_user
-    if add and add.op == "Add" and isinstance(w.data, Const):
+    if add and add.op == "Add" and (isinstance(w.data, Const) or w.data.rank == 2):
         other = add.operands[add.operands[0] is node.output]
         if (bias := _per_channel(other, channels, rank=node.output.rank or 1)) is not None:
             return (node, add), bias

@@ -150,6 +150,22 @@ def test_a_body_gets_its_own_dequantizations():
     assert Lowered(source, error=1e-4).reasons == [None, None]
 
 
+@pytest.mark.parametrize("nodes", ["MatMul(d, wd) y = Add(x, p)", "Gemm(d, wd) y = Sum(p, x)"])
+def test_a_residual_is_not_taken_for_a_bias(nodes):
+    source = quantized(
+        "(float[N,4] x) => (float[N,4] y)",
+        "uint8[4,4] w",
+        f"{pair('x', 'd')} wd = DequantizeLinear(w, sw, u) p = {nodes}",
+    )
+    assert not kernels_of(source)[0].is_integer
+    assert Lowered(source, error=1e-5).kernels == ["QGemm"]
+
+
+def test_equal_quantizers_count_as_one():
+    tail = f"{pair('c', 'e')} {pair('c', 'f', 'i')} y = Max(e, f)"
+    assert Lowered(conv(tail=tail), form="qoperator").kernels == ["QLinearConv"]
+
+
 def test_reasons():
     source = quantized(
         "(float[1,4,5,5] x) => (float[1,4,5,5] a, float[1,4,5,5] b, float[1,4,5,5] c)",

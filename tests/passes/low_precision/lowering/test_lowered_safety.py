@@ -177,6 +177,16 @@ def test_weights_with_scales_per_input_channel_are_not_fused():
     assert Lowered(source).reasons == ["the weights' scales are not per output channel"]
 
 
+@pytest.mark.parametrize("product", ["MatMul", "Gemm"])
+def test_a_product_that_must_stay_float_rounds_nothing(product):
+    source = quantized(
+        "(float[3,4] x) => (float[3,4] y)",
+        f"int8[4,4] w, int8[4] i4 = {{0, 0, 0, 0}}, {CHANNELS}",
+        f"{pair('x', 'd', 'u4', 's4')} wd = DequantizeLinear(w, s4, i4) y = {product}(d, wd)",
+    )
+    assert "MatMulNBits" not in Lowered(source, error=1e-5).kernels
+
+
 def test_a_layer_that_keeps_its_precision_is_not_fused():
     nodes = f"{pair('x', 'd')} {WEIGHTS} c = Conv(d, wd) {pair('c', 'y')}"
     model = from_proto(quantized(IMAGES, "int8[4,4,1,1] w", nodes))
