@@ -52,7 +52,7 @@ def shield_from_sum(unit: Unit) -> bool:
     The runtime would take that term for the bias, and make a float Gemm of both.
     """
     node, channels = unit.node, get_output_channels_count(unit.node)
-    user = node.output.only_user
+    user = node.output.only_user if len(node.output.uses) == 1 else None
     if unit.bias is not None or user is None or user.op not in ("Add", "Sum") or not channels:
         return False
     m = Builder(node.graph)
