@@ -31,6 +31,8 @@ class LowPrecision(Composite):
     def steps(self) -> Sequence[Step]:
         float_moves = self.form == "integer" if self.float_moves is None else self.float_moves
         return [
+            Step.of("read-quantization"),
+            Step.of("prepare-quantization"),
             Step.of(
                 "markup-optimizations",
                 restrictions=self.restrictions,
