@@ -45,7 +45,7 @@ def zoo_flow(
         options: How to optimize, verify and schedule the models.
     """
     start = time.perf_counter()
-    paths = (source, destination, options.cache_dir or source)
+    paths = (source, destination, options.cache_dir or source, options.calibration or source)
     if runtime.deployment.id and not all(path.is_absolute() for path in paths):
         raise UsageError("a deployment's run may start in any folder, so give absolute paths")
     plan = make_plan(source, destination, options)

@@ -1,6 +1,6 @@
 """The pipeline without Prefect: one graph in memory, and each step a call of the Manager."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import TypeVar
@@ -15,6 +15,7 @@ from graphmill.pipeline.source import Source
 from graphmill.pipeline.stages import Runner, StepOutcome
 from graphmill.planning.job import Job
 from graphmill.planning.results import ModelResult
+from graphmill.runtime.data import Sample
 
 T = TypeVar("T")
 
@@ -29,6 +30,7 @@ def build_directly(job: Job, threads: int) -> ModelResult:
 class DirectRunner:
     _model: Graph
     _operators: dict[str, int]
+    _bookmark: tuple[str, dict[str, int]]
 
     def __init__(self, read: Callable[[], Graph], context: PassContext) -> None:
         self._read = read
@@ -49,6 +51,16 @@ class DirectRunner:
         model = self._model
         del self._model
         return write(model)
+
+    def bookmark(self) -> None:
+        assert self._context.store is not None
+        self._bookmark = self._context.store.put_graph(self._model), self._operators
+
+    def resume(self, samples: Sequence[Sample]) -> None:
+        assert self._context.store is not None
+        digest, self._operators = self._bookmark
+        self._model = self._context.store.get_graph(digest)
+        self._context = replace(self._context, samples=samples)
 
     def perform(self, name: str, action: Callable[[], T]) -> T:
         return action()

@@ -34,6 +34,8 @@ class Build:
         self._reference_cache = reference_cache
         self._reference: Reference | None = None
         self._digests: dict[Path, str] = {}
+        self._data: list[str] = []
+        """The names of the data files of the model that was written last."""
         self._start = time.perf_counter()
 
     def run(self, make_runner: Callable[[Source, PassContext, Path], Runner]) -> ModelResult:
@@ -61,32 +63,52 @@ class Build:
         result.bytes_before = source.size
         context = PassContext(model_name=str(PurePosixPath(job.name).with_suffix("")))
         with publishing.staging(job) as staged:
-            runner = make_runner(source, context, staged.with_name(".scratch"))
-            data: list[str] = []
+            scratch = staged.with_name(".scratch")
+            runner = make_runner(source, context, scratch)
+            optimized = scratch / "float" / staged.name if job.options.precision else staged
 
             def examine(recipe: Recipe) -> Verdict | None:
                 report("serialize")
-                data[:] = runner.export(lambda model: self._serialize(model, staged))
+                if job.options.precision:
+                    runner.bookmark()
+                runner.export(lambda model: self._serialize(model, optimized))
                 if not job.options.verify:
                     return None
                 report("verify")
-                return runner.perform("verify", lambda: self._verify(source, staged, recipe))
+                return runner.perform("verify", lambda: self._verify(source, optimized, recipe))
 
             net = SafetyNet(runner, examine, Evidence(job))
             net.build(job.options, result, alone=job.alone)
+            if job.options.precision:
+                self._lower_precision(runner, optimized, staged)
             report("publish")
+            data = self._data
             result.seconds = time.perf_counter() - self._start
             runner.perform(
                 "publish",
                 lambda: publishing.publish(job, staged, data, source.files, result, self._digests),
             )
 
-    def _serialize(self, model: Graph, staged: Path) -> list[str]:
-        """Returns the names of the data files."""
+    def _lower_precision(self, runner: Runner, optimized: Path, staged: Path) -> None:
+        from graphmill.pipeline.precision import Materials, lower_precision
+        from graphmill.runtime.samples.calibration import stored_in
+
+        self._reference = None
+        materials = Materials(
+            float_model=optimized,
+            write=lambda model: self._serialize(model, staged),
+            calibration=stored_in(self._job.calibration),
+            inputs=stored_in(self._job.samples),
+            threads=self._threads,
+        )
+        lower_precision(runner, self._job.options, materials, self.result)
+
+    def _serialize(self, model: Graph, staged: Path) -> Path:
         names = publishing.data_file_names(self._job, data_files(model))
         files = write_model(model, staged, rename=names, digests=self._digests)
         self.result.bytes_after = sum(path.stat().st_size for path in files)
-        return [path.relative_to(staged.parent).as_posix() for path in files[:-1]]
+        self._data = [path.relative_to(staged.parent).as_posix() for path in files[:-1]]
+        return staged
 
     def _verify(self, source: Source, staged: Path, recipe: Recipe) -> Verdict:
         job = self._job

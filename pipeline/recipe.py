@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import lru_cache
 
@@ -39,12 +39,44 @@ def make_recipe(options: Options, *, alone: bool = True) -> Recipe:
         raise UsageError(str(error)) from None
 
 
-def _make_recipe(options: Options, alone: bool) -> Recipe:
+def precision_steps(
+    options: Options, *, quantized: bool = False, returned: Sequence[str] = ()
+) -> list[Step]:
+    """The low-precision stage. It follows the recipe, and is repeated if it misses its budget.
+
+    `quantized` says that the model is so already, and `returned` names layers that stay float.
+    """
+    given: dict[str, object] = {"exclude": (*options.keep_float, *returned)}
+    given |= {"form": options.form, "symmetric": options.symmetric}
+    if quantized:
+        name = "low-precision"
+    else:
+        name = (
+            "convert-fp32-to-fp16"
+            if options.precision == "fp16"
+            else f"quantize-{options.precision}"
+        )
+        given["method"] = options.calibration_method
+    step = Step.of(name, **{key: value for key, value in given.items() if value})
+    steps = list(expand(step, _config(options)))
+    if not steps:
+        raise UsageError(f'the precision {options.precision} needs "{name}", which is disabled')
+    if options.keep:
+        steps = [Step.of("keep-tensors", patterns=options.keep), *steps, Step.of("release-tensors")]
+    return [*steps, Step.of("validate")]
+
+
+def _config(options: Options) -> PassConfig:
     config = PassConfig()
     config.enable(*options.enable)
     if both := [name for name in options.disable if config.is_enabled(name)]:
         raise UsageError(f'"{both[0]}" is both enabled and disabled')
     config.disable(*options.disable)
+    return config
+
+
+def _make_recipe(options: Options, alone: bool) -> Recipe:
+    config = _config(options)
     if options.passes is None:
         asked = [Step.of("common-optimizations", opset=options.opset)]
     else:

@@ -1,7 +1,7 @@
 """The stages that every model goes through, whether it is a file or a message in memory."""
 
 import time
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from typing import Protocol, TypeVar
 
@@ -9,10 +9,11 @@ from graphmill.ir import Graph, ModelError
 from graphmill.passes import Record, Step
 from graphmill.passes.opsets.advice import better_opset
 from graphmill.pipeline.child import report
-from graphmill.pipeline.recipe import make_recipe
+from graphmill.pipeline.recipe import make_recipe, precision_steps
 from graphmill.planning.errors import UsageError
 from graphmill.planning.options import Options
 from graphmill.planning.results import Declined, ModelResult, PassResult, RuleResult, Status
+from graphmill.runtime.data import Sample
 from graphmill.runtime.session import CPU, check_provider
 from graphmill.runtime.verdict import Outcome, Settings, Verdict
 
@@ -38,6 +39,12 @@ class Runner(Protocol):
     def export(self, write: Callable[[Graph], T]) -> T:
         """Hand the graph over as it is now, and let go of it."""
 
+    def bookmark(self) -> None:
+        """Remember the graph as it is now."""
+
+    def resume(self, samples: Sequence[Sample]) -> None:
+        """Go back to that graph. The steps that follow calibrate on these samples."""
+
     def perform(self, name: str, action: Callable[[], T]) -> T:
         """Do something that needs no graph and is never cached."""
 
@@ -45,6 +52,8 @@ class Runner(Protocol):
 def check_options(options: Options) -> None:
     """Raises UsageError for what would fail every model alike."""
     make_recipe(options)
+    if options.precision:
+        precision_steps(options)
     # onnxruntime always has the CPU, and a run may never need to import it.
     if options.verify and options.provider != CPU:
         try:
@@ -58,6 +67,14 @@ def transform(runner: Runner, steps: Iterable[Step], result: ModelResult) -> Non
     result.passes, result.rules, result.warnings = [], {}, []
     operators = result.operators_before = runner.load()
     result.nodes_before = sum(operators.values())
+    result.operators_after, result.nodes_after = operators, result.nodes_before
+    run_steps(runner, steps, result)
+    declined = [step.declined for step in result.passes]
+    result.better_opset = better_opset(declined, result.operators_after)
+
+
+def run_steps(runner: Runner, steps: Iterable[Step], result: ModelResult) -> None:
+    """Go on from the runner's graph, and add to what `result` holds."""
     for step in steps:
         report(step.name)
         start = time.perf_counter()
@@ -73,9 +90,8 @@ def transform(runner: Runner, steps: Iterable[Step], result: ModelResult) -> Non
             )
         )
         _tally(result.rules, record)
-        _warn(result, record.notes)
-    result.operators_after, result.nodes_after = operators, sum(operators.values())
-    result.better_opset = better_opset([step.declined for step in result.passes], operators)
+        warn(result, record.notes)
+        result.operators_after, result.nodes_after = operators, sum(operators.values())
 
 
 def _tally(rules: dict[str, RuleResult], record: Record) -> None:
@@ -101,7 +117,7 @@ def judge(verdict: Verdict | None, options: Options, result: ModelResult) -> Non
     """Set the status, or raise ModelError. No verdict means that verification is off."""
     verdict = verdict or Verdict(Outcome.NOT_COMPARED, "verification is off")
     result.max_error = verdict.max_error
-    _warn(result, verdict.warnings)
+    warn(result, verdict.warnings)
     if verdict.outcome is Outcome.DIFFERENT:
         raise ModelError(verdict.reason)
     if verdict.outcome is Outcome.EQUAL:
@@ -112,5 +128,5 @@ def judge(verdict: Verdict | None, options: Options, result: ModelResult) -> Non
         result.status, result.reason = Status.UNVERIFIED, verdict.reason
 
 
-def _warn(result: ModelResult, lines: list[str]) -> None:
+def warn(result: ModelResult, lines: list[str]) -> None:
     result.warnings = list(dict.fromkeys([*result.warnings, *lines]))

@@ -20,6 +20,8 @@ class Job(BaseModel):
     """The folder whose `.graphmill` holds the target's record."""
     samples: tuple[Path, ...] = ()
     """The files of `NAME.inputs`, sorted."""
+    calibration: tuple[Path, ...] = ()
+    """The files of the calibration samples, sorted. There are none without a precision."""
     options: Options = Options()
     alone: bool = True
     """Whether the source has no other models, which the names in the options could be meant for."""

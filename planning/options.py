@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Mapping
 from pathlib import Path
+from typing import Literal
 
 from pydantic import BaseModel, ConfigDict, Field, ValidationError, ValidationInfo, field_validator
 
@@ -12,6 +13,11 @@ SCHEDULING_OPTIONS = ("only", "exclude", "jobs", "timeout", "direct", "force", "
 """These change no model's result. A change to any other option makes every output stale."""
 COMPARING_OPTIONS = ("rtol", "atol", "seed", "provider")
 """These say how two models are compared."""
+_INT8_OPTIONS = ("calibration_method", "symmetric", "form")
+PRECISION_OPTIONS = ("precision", "calibration", "min_sqnr", "keep_float", *_INT8_OPTIONS)
+"""These steer the low-precision stage."""
+
+Precision = Literal["int8", "int8-dynamic", "int8-weights", "int4-weights", "fp16"]
 
 
 class Options(BaseModel):
@@ -38,6 +44,21 @@ class Options(BaseModel):
     """Cut the graph, so that it ends at these tensors: `NAME` or `NAME:DTYPE`."""
     keep: tuple[str, ...] = ()
     """Tensors whose names match one of these globs keep their names and values."""
+
+    precision: Precision | None = None
+    """Quantize or convert the optimized model. The default keeps each model's own precision."""
+    calibration: Path | None = None
+    """A folder of `.npz` calibration samples. The default is each model's `NAME.calibration`."""
+    min_sqnr: float | None = Field(default=None, allow_inf_nan=False)
+    """The accuracy budget: layers go back to float until the outputs have this SQNR (20 dB)."""
+    keep_float: tuple[str, ...] = ()
+    """Nodes of this operator type, or whose names match this glob, keep their precision."""
+    calibration_method: Literal["minmax", "percentile", "mse"] | None = None
+    """How int8 chooses the ranges of activations."""
+    symmetric: bool = False
+    """Give int8 zero points of 0, as TensorRT requires."""
+    form: Literal["qdq", "qoperator", "integer"] | None = None
+    """The operators that int8 is written in. The default is qdq."""
 
     verify: bool = True
     """Run source and result in onnxruntime and compare them before publishing."""
@@ -68,7 +89,8 @@ class Options(BaseModel):
     """The folder of the cache. The default is under GRAPHMILL_HOME."""
 
     @field_validator(
-        "enable", "disable", "inputs", "outputs", "keep", "only", "exclude", mode="before"
+        *("enable", "disable", "inputs", "outputs", "keep", "keep_float", "only", "exclude"),
+        mode="before",
     )
     @classmethod
     def _one_or_several(cls, value: object) -> object:
@@ -98,6 +120,18 @@ class Options(BaseModel):
         if strict and info.data.get("verify") is False:
             raise ValueError("it would fail every model, since verification is off; choose one")
         return strict
+
+    @field_validator(*PRECISION_OPTIONS[1:])
+    @classmethod
+    def _needs_precision(cls, value: object, info: ValidationInfo) -> object:
+        if value is None or value is False or value == ():
+            return value
+        precision = info.data.get("precision")
+        if info.field_name in _INT8_OPTIONS and precision != "int8":
+            raise ValueError("it applies only to the precision int8")
+        if precision is None:
+            raise ValueError("it has no effect without a precision; choose one")
+        return value
 
     @field_validator("enable", "disable")
     @classmethod

@@ -18,7 +18,14 @@ from graphmill.planning.records import (
     write_record,
 )
 from graphmill.planning.results import ModelResult, Status
-from graphmill.planning.sources import file_id, find_models, find_samples, is_selected
+from graphmill.planning.sources import (
+    file_id,
+    find_calibration,
+    find_models,
+    find_samples,
+    is_selected,
+    require_calibration,
+)
 
 
 @dataclass(frozen=True)
@@ -44,6 +51,7 @@ def output_name(source: Path) -> str:
 def _plan(source: Path, destination: Path, options: Options) -> Plan:
     if not source.exists():
         raise UsageError(f"{source} does not exist")
+    require_calibration(options)
     if source.is_dir():
         zoo, targets = source, _folder_targets(source, destination)
     else:
@@ -72,6 +80,7 @@ def _plan(source: Path, destination: Path, options: Options) -> Plan:
             target=targets[path],
             destination=destination,
             samples=find_samples(path),
+            calibration=find_calibration(path, names[path], options),
             options=options,
             alone=len(targets) == 1,
         )

@@ -26,7 +26,7 @@ class Conditions(BaseModel):
 
     @classmethod
     def of(cls, job: Job) -> "Conditions":
-        samples = {path.name: fingerprint(path) for path in job.samples}
+        samples = {name: fingerprint(path) for name, path in _sample_files(job).items()}
         return cls(code=code_digest(), options=_deciding(job.options), samples=samples)
 
 
@@ -78,15 +78,15 @@ def destination_lock(destination: Path) -> AbstractContextManager[object]:
 
 def confirm_record(job: Job, record: Record) -> Record | None:
     """The record with the files' present status if the job is up to date, or else None."""
-    conditions = record.conditions
+    conditions, files = record.conditions, _sample_files(job)
     if (
         conditions.code != code_digest()
         or conditions.options != _deciding(job.options)
-        or conditions.samples.keys() != {path.name for path in job.samples}
+        or conditions.samples.keys() != files.keys()
     ):
         return None
     try:
-        samples = {path.name: _same(path, conditions.samples[path.name]) for path in job.samples}
+        samples = {name: _same(path, conditions.samples[name]) for name, path in files.items()}
         present = {
             "conditions": conditions.model_copy(update={"samples": samples}),
             "source": _same(job.source, record.source),
@@ -126,8 +126,14 @@ def _all_same(folder: Path, files: Mapping[str, Fingerprint]) -> dict[str, Finge
     return {name: _same(folder / name, known) for name, known in files.items()}
 
 
+def _sample_files(job: Job) -> dict[str, Path]:
+    calibration = {f"calibration/{path.name}": path for path in job.calibration}
+    return {path.name: path for path in job.samples} | calibration
+
+
 def _deciding(options: Options) -> dict[str, JsonValue]:
-    return options.model_dump(mode="json", exclude=set(SCHEDULING_OPTIONS))
+    """Of the calibration folder, only the content decides."""
+    return options.model_dump(mode="json", exclude={*SCHEDULING_OPTIONS, "calibration"})
 
 
 def _record_path(destination: Path, target: str) -> Path:

@@ -44,6 +44,48 @@ class RuleResult(BaseModel):
     """In its last run, so on the final graph. The commonest reason comes first."""
 
 
+class LayerResult(BaseModel):
+    """A node that a precision looked at."""
+
+    name: str
+    quantized: bool
+    reason: str | None = None
+    """Why it keeps its precision."""
+    noise: float | None = None
+    """The estimated power of its error, as a share of that of its output."""
+
+
+class KernelResult(BaseModel):
+    """A convolution or matrix product in the graph that onnxruntime executes."""
+
+    name: str
+    kernel: str
+    integer: bool
+    reason: str | None = None
+    """Why it runs on floats."""
+
+
+class PrecisionResult(BaseModel):
+    """What the low-precision stage did. The figures compare with the optimized float model."""
+
+    precision: str
+    size: float | None = None
+    latency: float | None = None
+    """These two are shares of the float model's."""
+    sqnr: float | None = None
+    """In dB, of the worst output."""
+    samples: int = 0
+    """How many it was measured on."""
+    held_out: bool = False
+    """Whether they are others than those of calibration."""
+    metric_before: float | None = None
+    metric_after: float | None = None
+    returned: list[str] = []
+    """The layers that the budget returned to float."""
+    layers: list[LayerResult] = []
+    kernels: list[KernelResult] = []
+
+
 class ModelResult(BaseModel):
     """Node counts include bodies, count a local function's call as its body, and omit Constant."""
 
@@ -59,6 +101,7 @@ class ModelResult(BaseModel):
     """Sizes include external data."""
     max_error: float | None = None
     """The largest difference measured, as a share of that output's largest magnitude."""
+    low_precision: PrecisionResult | None = None
     seconds: float = 0
     tasks_run: int = 0
     tasks_cached: int = 0

@@ -54,6 +54,25 @@ def find_samples(model: Path) -> tuple[Path, ...]:
     return samples_in(model.with_name(f"{model.stem}.inputs"))
 
 
+def find_calibration(model: Path, name: str, options: Options) -> tuple[Path, ...]:
+    """The folder of the options may hold the samples, or a `NAME.calibration` for each model."""
+    if options.precision is None:
+        return ()
+    if options.calibration is None:
+        return samples_in(model.with_suffix(".calibration"))
+    folder = options.calibration.absolute()
+    return samples_in((folder / name).with_suffix(".calibration")) or samples_in(folder)
+
+
+def require_calibration(options: Options) -> None:
+    if (folder := options.calibration) is None:
+        return
+    if not folder.is_dir():
+        raise UsageError(f"the calibration samples should be in {folder}, which is no folder")
+    if not any(folder.rglob("*.npz")):
+        raise UsageError(f"there is no .npz file in {folder}; save each calibration sample as one")
+
+
 def samples_in(folder: Path) -> tuple[Path, ...]:
     if file_id(folder) is None:
         return ()

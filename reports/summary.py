@@ -7,6 +7,7 @@ from rich.text import Text
 
 from graphmill.planning.results import ModelResult, Status, Verification, ZooResult
 from graphmill.reports import figures
+from graphmill.reports.precision import print_precisions
 from graphmill.reports.terminal import Terminal, cell
 
 STATUS_STYLES = {
@@ -26,6 +27,7 @@ def print_summary(terminal: Terminal, result: ZooResult) -> None:
         [_row(model, terminal.arrow) for model in models],
         right=(1, 2, 3, 4),
     )
+    print_precisions(terminal, models)
     _print_notes(terminal, models)
     terminal.lines([Text()])
     if advice := _opset_advice(models):

@@ -21,8 +21,9 @@ from graphmill.runtime.data import Sample
 from graphmill.runtime.errors import RunError
 from graphmill.runtime.observers import Observer
 from graphmill.runtime.samples.series import digest_of
-from graphmill.runtime.session import open_session
+from graphmill.runtime.session import Session, open_session
 from graphmill.runtime.statistics import Method, Request, Statistics
+from graphmill.runtime.subject import Subject as WrittenModel
 
 __all__ = ["Method", "Request", "Statistics", "collect"]
 
@@ -109,7 +110,7 @@ def _observe(
         path = Path(folder, "observed.onnx")
         _write_exposing(model, [value for value, _ in watched], path)
         try:
-            session = open_session(path)
+            session = _open_seeded(path)
             for sample in samples:
                 outputs = session.run(sample)
                 for (value, _), observer in zip(watched, observers, strict=True):
@@ -118,6 +119,13 @@ def _observe(
         except RunError as error:
             raise RunError(f"the model does not run on its calibration samples: {error}") from error
     return observers
+
+
+def _open_seeded(path: Path) -> Session:
+    """Random operators must draw alike each time, or the same build would give other bytes."""
+    written = WrittenModel.read(path)
+    with written.seeded(written.draws, seed=0) as runnable:
+        return open_session(runnable)
 
 
 def _scratch(cache: Path | None) -> tempfile.TemporaryDirectory[str]:

@@ -4,16 +4,14 @@ from __future__ import annotations
 
 import json
 import math
-import tempfile
-from collections.abc import Callable, Iterator, Mapping
-from contextlib import contextmanager
+from collections.abc import Callable, Mapping
+from contextlib import AbstractContextManager
 from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
 
 from blake3 import blake3
 
-from graphmill.formats.onnx import write_model
 from graphmill.runtime.comparison import Tolerance, compare, is_telling
 from graphmill.runtime.data import Outputs, Sample
 from graphmill.runtime.errors import RunError
@@ -21,7 +19,6 @@ from graphmill.runtime.interface import Interface
 from graphmill.runtime.recording import Recording, Run, load_recording, save_recording
 from graphmill.runtime.relation import SAME_INTERFACE, Relation
 from graphmill.runtime.samples import synthesize
-from graphmill.runtime.seeding import seed_draws
 from graphmill.runtime.session import Session, check_provider, open_session
 from graphmill.runtime.subject import Subject
 from graphmill.runtime.verdict import Outcome, Settings, Verdict
@@ -164,15 +161,11 @@ class Reference:
             recording = replace(recording, runs=runs)
         return replace(recording, warnings=recording.warnings + _idle_outputs(recording.runs))
 
-    @contextmanager
-    def _runnable(self, subject: Subject) -> Iterator[Path | bytes]:
+    def _runnable(self, subject: Subject) -> AbstractContextManager[Path | bytes]:
         """The model itself, or a copy if it has random operators to seed or has gained outputs."""
-        if not subject.draws and not (subject is self._source and self._is_tapped):
-            yield subject.serialized
-            return
-        seed_draws(subject.draws, self._source.draws, self._settings.seed)
-        with tempfile.TemporaryDirectory(prefix="graphmill-") as folder:
-            yield write_model(subject.graph, Path(folder, "model.onnx"))[-1]
+        if not subject.draws and subject is self._source and self._is_tapped:
+            return subject.rewritten()
+        return subject.seeded(self._source.draws, self._settings.seed)
 
     def _open(self, model: Path | bytes, *, optimize: bool = False) -> Session:
         provider, threads = self._settings.provider, self._settings.threads
@@ -190,6 +183,12 @@ class Reference:
     @cached_property
     def _source_fails_optimized(self) -> bool:
         return self._fault_optimized(self._source) is not None
+
+
+def synthesize_for(model: Subject, seed: int) -> list[Sample]:
+    """Made-up samples that the model runs on. Raises RunError if it does not load."""
+    tryout = _Tryout(open_session(model.serialized), admits=lambda sample: True)
+    return synthesize(model.graph, seed, tryout)
 
 
 class _Tryout:

@@ -2,17 +2,20 @@
 
 from __future__ import annotations
 
+import tempfile
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 
 import onnx
 
-from graphmill.formats.onnx import read_model
+from graphmill.formats.onnx import read_model, write_model
 from graphmill.ir import Const, DType, Graph, Node
 from graphmill.ir.census import all_graphs, all_tensors
 from graphmill.runtime.errors import one_line
-from graphmill.runtime.seeding import Draw, find_draws
+from graphmill.runtime.seeding import Draw, find_draws, seed_draws
 from graphmill.runtime.skeleton import read_skeleton
 
 _QUANTIZERS = frozenset(
@@ -47,6 +50,22 @@ class Subject:
     def draws(self) -> list[Draw]:
         """The random operators that the file leaves without a seed."""
         return find_draws(self.graph) if self.is_random else []
+
+    @contextmanager
+    def seeded(self, source: Sequence[Draw], seed: int) -> Iterator[Path | bytes]:
+        """The model itself, or a copy whose random operators draw as those of its source do."""
+        if not self.draws:
+            yield self.serialized
+            return
+        seed_draws(self.draws, source, seed)
+        with self.rewritten() as copy:
+            yield copy
+
+    @contextmanager
+    def rewritten(self) -> Iterator[Path]:
+        """A file of the graph as it is now."""
+        with tempfile.TemporaryDirectory(prefix="graphmill-") as folder:
+            yield write_model(self.graph, Path(folder, "model.onnx"))[-1]
 
     @cached_property
     def is_random(self) -> bool:

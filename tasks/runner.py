@@ -1,6 +1,6 @@
 """The pipeline's runner under Prefect: every step is a task, and passes are cached."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any, TypeVar, cast
 from uuid import UUID
@@ -17,6 +17,7 @@ from graphmill.pipeline.stages import StepOutcome
 from graphmill.planning.home import cache_folder
 from graphmill.planning.job import Job
 from graphmill.planning.results import ModelResult
+from graphmill.runtime.data import Sample
 from graphmill.tasks.cache import Entry
 from graphmill.tasks.definitions import pass_task, stage_task
 from graphmill.tasks.workbench import Workbench
@@ -24,6 +25,7 @@ from graphmill.tasks.workbench import Workbench
 T = TypeVar("T")
 OnTask = Callable[[UUID, bool], None]
 """Gets a task run's id: with True when its work begins, and with False when it has ended."""
+_Trail = list[tuple[Step, Sequence[Sample]]]
 
 _RECOVERIES = 3
 
@@ -47,16 +49,18 @@ class TaskRunner:
         self._result = result
         self._on_task = on_task
         self._graph: str | None = None
-        self._steps: list[Step] = []
+        self._steps: _Trail = []
         """Those that led from the source to that graph."""
+        self._samples: Sequence[Sample] = ()
+        self._bookmark: tuple[str | None, _Trail] = None, []
 
     def load(self) -> dict[str, int]:
         self._graph, self._steps = None, []
         return self._recovering(self._import).operators
 
     def run_step(self, step: Step) -> StepOutcome:
-        outcome = self._recovering(lambda: self._pass(step))
-        self._steps.append(step)
+        outcome = self._recovering(lambda: self._pass(step, self._samples))
+        self._steps.append((step, self._samples))
         return outcome
 
     def export(self, write: Callable[[Graph], T]) -> T:
@@ -66,6 +70,13 @@ class TaskRunner:
 
         return self._recovering(lambda: self.perform("serialize", serialize))
 
+    def bookmark(self) -> None:
+        self._bookmark = self._graph, list(self._steps)
+
+    def resume(self, samples: Sequence[Sample]) -> None:
+        self._graph, self._steps = self._bookmark[0], list(self._bookmark[1])
+        self._samples = samples
+
     def perform(self, name: str, action: Callable[[], T]) -> T:
         return cast(T, self._call(stage_task, action, name=name).result())
 
@@ -73,10 +84,11 @@ class TaskRunner:
         key = self._bench.import_key()
         return self._cached("import", key, partial(self._bench.import_source, key))
 
-    def _pass(self, step: Step) -> StepOutcome:
+    def _pass(self, step: Step, samples: Sequence[Sample]) -> StepOutcome:
         assert self._graph is not None
-        key = self._bench.pass_key(self._graph, step)
-        return self._cached(step.name, key, partial(self._bench.run_pass, key, self._graph, step))
+        key = self._bench.pass_key(self._graph, step, samples)
+        work = partial(self._bench.run_pass, key, self._graph, step, samples)
+        return self._cached(step.name, key, work)
 
     def _cached(self, name: str, key: str, work: Callable[[], Entry]) -> StepOutcome:
         records, has_worked = self._bench.records, False
@@ -122,8 +134,8 @@ class TaskRunner:
             try:
                 if recoveries and self._graph is not None:
                     self._import()
-                    for step in self._steps:
-                        self._pass(step)
+                    for step, samples in self._steps:
+                        self._pass(step, samples)
                 return action()
             except Exception as error:
                 recoveries += 1

@@ -1,6 +1,6 @@
 """What the tasks of one model do: a graph's digest goes in, and a digest comes out."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import TypeVar
@@ -11,6 +11,7 @@ from graphmill.ir.census import count_operators
 from graphmill.ir.store import CacheMiss, Store
 from graphmill.passes import PassContext, Step
 from graphmill.pipeline.source import Source
+from graphmill.runtime.data import Sample
 from graphmill.tasks.cache import Entry, Records, cache_key
 
 T = TypeVar("T")
@@ -29,8 +30,8 @@ class Workbench:
     def import_key(self) -> str:
         return cache_key("import", self._source.digest)
 
-    def pass_key(self, graph: str, step: Step) -> str:
-        return cache_key("pass", graph, step.cache_key(self._context))
+    def pass_key(self, graph: str, step: Step, samples: Sequence[Sample] = ()) -> str:
+        return cache_key("pass", graph, step.cache_key(replace(self._context, samples=samples)))
 
     def revive(self, entry: Entry) -> bool:
         """Make all that a cached task left available again. False if any of it is lost."""
@@ -49,8 +50,9 @@ class Workbench:
         self._keep(digest, model)
         return Entry(key=key, graph=digest, operators=count_operators(model), weights=weights)
 
-    def run_pass(self, key: str, graph: str, step: Step) -> Entry:
-        model, record = self.use(graph, lambda model: (model, step.run(model, self._context)))
+    def run_pass(self, key: str, graph: str, step: Step, samples: Sequence[Sample] = ()) -> Entry:
+        context = replace(self._context, samples=samples)
+        model, record = self.use(graph, lambda model: (model, step.run(model, context)))
         digest = self._store.put_graph(model) if record.changed else graph
         self._keep(digest, model)
         files = self.records.keep_files(record.files)

@@ -7,15 +7,22 @@ from typing import Annotated, TypeVar
 
 from cyclopts import Group, Parameter, Token
 
-from graphmill.planning.options import COMPARING_OPTIONS, SCHEDULING_OPTIONS, Options, override
+from graphmill.planning.options import (
+    COMPARING_OPTIONS,
+    PRECISION_OPTIONS,
+    SCHEDULING_OPTIONS,
+    Options,
+    override,
+)
 
 Command = TypeVar("Command", bound=Callable[..., int])
 
 _RECIPE = Group("Passes", sort_key=1)
 _INTERFACE = Group("Interface", sort_key=2)
-VERIFICATION = Group("Verification", sort_key=3)
-_SCHEDULING = Group("Running", sort_key=4)
-OUTPUT = Group("Output", sort_key=5)
+_PRECISION = Group("Precision", sort_key=3)
+VERIFICATION = Group("Verification", sort_key=4)
+_SCHEDULING = Group("Running", sort_key=5)
+OUTPUT = Group("Output", sort_key=6)
 
 AsJson = Annotated[
     bool, Parameter(name="--json", group=OUTPUT, show_default=False, help="Print JSON instead.")
@@ -30,6 +37,12 @@ _METAVARS = {
     "inputs": "NAMES",
     "outputs": "NAMES",
     "keep": "GLOB",
+    "precision": "NAME",
+    "calibration": "DIR",
+    "min_sqnr": "DB",
+    "keep_float": "GLOB",
+    "calibration_method": "NAME",
+    "form": "NAME",
     "provider": "NAME",
     "only": "GLOB",
     "exclude": "GLOB",
@@ -76,6 +89,8 @@ def _flag(name: str) -> inspect.Parameter:
     field = Options.model_fields[name]
     if name in SCHEDULING_OPTIONS:
         group = _SCHEDULING
+    elif name in PRECISION_OPTIONS:
+        group = _PRECISION
     elif name in ("input_shape", "dim", "inputs", "outputs", "keep"):
         group = _INTERFACE
     else:

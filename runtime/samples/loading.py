@@ -16,7 +16,7 @@ from graphmill.runtime.errors import SampleError, one_line
 
 def load_samples(paths: Iterable[Path], model: Graph) -> list[Sample]:
     """Read `.npz` files that hold one array for each input."""
-    return [fit_sample(_read(path), model, _label(path)) for path in paths]
+    return [fit_sample(read_sample(path), model, label_of(path)) for path in paths]
 
 
 def fit_sample(sample: Sample, model: Graph, label: str) -> Sample:
@@ -36,11 +36,11 @@ def fit_sample(sample: Sample, model: Graph, label: str) -> Sample:
     return fitted
 
 
-def _label(path: Path) -> str:
+def label_of(path: Path) -> str:
     return Path(*path.parts[-2:]).as_posix()
 
 
-def _read(path: Path) -> Sample:
+def read_sample(path: Path) -> Sample:
     try:
         with zipfile.ZipFile(path) as archive:
             return {
@@ -49,13 +49,13 @@ def _read(path: Path) -> Sample:
             }
     except OSError as error:
         cause = error.strerror or one_line(error)
-        raise SampleError(f"{_label(path)} cannot be read: {cause}") from error
+        raise SampleError(f"{label_of(path)} cannot be read: {cause}") from error
     except (zipfile.BadZipFile, zlib.error, ValueError, EOFError, RuntimeError) as error:
         if "allow_pickle" in str(error):
             problem = "holds pickled objects; save numbers, or text with dtype=str"
         else:
             problem = "is not a valid .npz file; write it with numpy.savez(path, name=array)"
-        raise SampleError(f"{_label(path)} {problem}") from error
+        raise SampleError(f"{label_of(path)} {problem}") from error
 
 
 def _is_required(port: Port) -> bool:

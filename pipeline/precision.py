@@ -1,0 +1,230 @@
+"""The low-precision stage, which starts from the verified float model."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from graphmill.formats.onnx import data_files_of
+from graphmill.ir import Graph, ModelError
+from graphmill.pipeline.budget import DEFAULT_SQNR, Budget, fewest_returned
+from graphmill.pipeline.child import report
+from graphmill.pipeline.kernels import explain_kernels
+from graphmill.pipeline.precision_samples import SampleSets, choose_samples, require_samples
+from graphmill.pipeline.recipe import precision_steps
+from graphmill.pipeline.stages import Runner, run_steps, settings_of, warn
+from graphmill.planning.options import Options
+from graphmill.planning.results import LayerResult, ModelResult, PrecisionResult, Status
+from graphmill.runtime.accuracy import EXACT, Accuracy, Metric, Yardstick
+from graphmill.runtime.errors import RunError
+from graphmill.runtime.interface import Interface
+from graphmill.runtime.reference import MIN_SQNR
+from graphmill.runtime.samples.calibration import Stored
+from graphmill.runtime.session import CPU
+from graphmill.runtime.subject import Subject
+
+_SLOWER = 1.1
+"""Latency moves by about a tenth between runs."""
+_INTEGER_OPERATORS = ("Quantize", "Dequantize", "QLinear", "QGemm", "Integer", "MatMulNBits")
+"""Parts of the names of the operators that only a quantized model has."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class Materials:
+    """What the stage needs besides the options."""
+
+    float_model: Path
+    write: Callable[[Graph], Path]
+    """The last graph that it gets is the one to publish."""
+    calibration: Sequence[Stored]
+    inputs: Sequence[Stored]
+    threads: int
+    metric: Metric | None = None
+    max_drop: float = 0
+
+
+@dataclass
+class _Trial:
+    returned: tuple[str, ...]
+    result: ModelResult
+    """The float stage's, with this trial's steps added."""
+    path: Path
+    layers: list[LayerResult] = field(default_factory=list)
+
+    @property
+    def quantized(self) -> list[LayerResult]:
+        return [layer for layer in self.layers if layer.quantized]
+
+
+def lower_precision(
+    runner: Runner, options: Options, materials: Materials, result: ModelResult
+) -> None:
+    """The runner has its bookmark at the float model, which `result` describes so far."""
+    _Stage(runner, options, materials, result).run()
+
+
+class _Stage:
+    _samples: SampleSets
+    _latest: _Trial
+
+    def __init__(
+        self, runner: Runner, options: Options, materials: Materials, result: ModelResult
+    ) -> None:
+        self._runner = runner
+        self._options = options
+        self._materials = materials
+        self._result = result
+        self._float = Subject.read(materials.float_model)
+        self._was_quantized = any(
+            part in operator for operator in result.operators_after for part in _INTEGER_OPERATORS
+        )
+        self._measured: dict[frozenset[str], Accuracy] = {}
+
+    def run(self) -> None:
+        options, materials, precision = self._options, self._materials, self._options.precision
+        if self._was_quantized and precision != "int8":
+            self._keep_float(f"the model is quantized already, so {precision} is not applied")
+            return
+        if not self._was_quantized:
+            name = Path(self._result.name).stem
+            require_samples(options, name, materials.calibration)
+        self._samples = choose_samples(
+            self._float, options, materials.calibration, materials.inputs
+        )
+        first = self._build(())
+        if not first.quantized and not self._was_quantized:
+            why = _commonest_reason(first.layers)
+            if precision != "fp16":
+                raise ModelError(f"{precision} leaves nothing quantized: {why}")
+            self._keep_float(f"nothing can safely become float16 ({why}), so it stays float32")
+            return
+        yardstick = self._yardstick() if options.verify else None
+        chosen = self._within_budget(first, yardstick) if yardstick else first
+        if chosen is not None:
+            self._finish(chosen, yardstick)
+
+    def _build(self, returned: Sequence[str]) -> _Trial:
+        steps = precision_steps(self._options, quantized=self._was_quantized, returned=returned)
+        result = self._result.model_copy(deep=True)
+        self._runner.resume(() if self._was_quantized else self._samples.calibrating)
+        run_steps(self._runner, steps, result)
+        report("serialize")
+        trial = _Trial(tuple(returned), result, self._runner.export(self._materials.write))
+        for done in result.passes[len(self._result.passes) :]:
+            if isinstance(listed := done.results.get("layers"), list):
+                trial.layers = [LayerResult.model_validate(layer) for layer in listed]
+                done.results = {k: v for k, v in done.results.items() if k != "layers"}
+        for layer in trial.layers:
+            if layer.name in returned:
+                layer.reason = "returned to float to meet the accuracy budget"
+        self._latest = trial
+        return trial
+
+    def _keep_float(self, why: str) -> None:
+        self._runner.resume(())
+        self._runner.export(self._materials.write)
+        warn(self._result, [why])
+
+    def _yardstick(self) -> Yardstick | None:
+        report("verify")
+        settings = settings_of(self._options, self._materials.threads)
+        try:
+            return Yardstick(self._float, self._samples.measuring, settings, self._materials.metric)
+        except RunError as error:
+            reason = f"the accuracy is not measured, since the float model fails: {error}"
+        if self._options.strict:
+            raise ModelError(f"not verified, which --strict refuses: {reason}")
+        self._result.status, self._result.reason = Status.UNVERIFIED, reason
+        return None
+
+    def _measure(self, returned: Sequence[str], yardstick: Yardstick) -> Accuracy:
+        if (key := frozenset(returned)) not in self._measured:
+            path = self._trial(returned).path
+            report("verify")
+            self._measured[key] = self._runner.perform(
+                "verify", lambda: self._check(path, yardstick)
+            )
+        return self._measured[key]
+
+    def _trial(self, returned: Sequence[str]) -> _Trial:
+        """Only the latest trial's file is kept."""
+        return self._latest if self._latest.returned == tuple(returned) else self._build(returned)
+
+    def _check(self, path: Path, yardstick: Yardstick) -> Accuracy:
+        model, what = Subject.read(path), f"the {self._options.precision} model"
+        if (fault := model.checker_fault) and not self._float.checker_fault:
+            raise ModelError(f"{what} fails ONNX's checker: {fault}")
+        if fault := Interface.of(self._float.graph).fault(Interface.of(model.graph)):
+            raise ModelError(f"in {what}, {fault}")
+        try:
+            return yardstick.measure(model)
+        except RunError as error:
+            raise ModelError(f"{what} does not run: {error}") from error
+
+    def _within_budget(self, first: _Trial, yardstick: Yardstick) -> _Trial | None:
+        """None if it is the float model that gets published."""
+        limit, precision = self._options.min_sqnr, self._options.precision
+        if limit is None and self._materials.metric is None:
+            limit = MIN_SQNR if self._was_quantized else DEFAULT_SQNR
+        budget = Budget(limit, yardstick.score, self._materials.max_drop)
+        if not (miss := budget.miss(self._measure((), yardstick))):
+            return first
+        if self._was_quantized:
+            raise ModelError(f"the lowered model misses its budget: {miss}")
+
+        by_noise = sorted(first.quantized, key=lambda layer: -(layer.noise or 0))
+        ranked = list(dict.fromkeys(layer.name for layer in by_noise))
+        returned = fewest_returned(
+            ranked, lambda names: not budget.miss(self._measure(names, yardstick))
+        )
+        if len(returned) < len(ranked) and (trial := self._trial(returned)).quantized:
+            count = f"{len(returned)} of {len(ranked)} layers"
+            warn(trial.result, [f"{count} went back to float, since with none {miss}"])
+            return trial
+        problem = f"{precision} misses its budget: {miss}"
+        if len(ranked) > 1:
+            problem += f", and no part of its {len(ranked)} layers that was tried meets it"
+        if precision != "fp16":
+            raise ModelError(f"{problem}; lower --min-sqnr, or choose another precision")
+        self._keep_float(f"{problem}, so the model stays float32")
+        return None
+
+    def _finish(self, trial: _Trial, yardstick: Yardstick | None) -> None:
+        result, precision = self._result, str(self._options.precision)
+        for name in ("passes", "rules", "warnings", "operators_after", "nodes_after"):
+            setattr(result, name, getattr(trial.result, name))
+        warn(result, self._samples.warnings)
+        result.low_precision = figures = PrecisionResult(
+            precision=precision,
+            size=_size(trial.path) / _size(self._materials.float_model),
+            returned=list(trial.returned),
+            layers=trial.layers,
+        )
+        if yardstick is None:
+            return
+        accuracy = self._measure(trial.returned, yardstick)
+        result.max_error, figures.sqnr = accuracy.max_error, max(accuracy.sqnr, -EXACT)
+        figures.samples, figures.held_out = len(self._samples.measuring), self._samples.held_out
+        figures.metric_before, figures.metric_after = yardstick.score, accuracy.score
+        report("measure")
+        figures.latency = yardstick.latency(Subject.read(trial.path))
+        if self._options.provider == CPU:
+            figures.kernels = explain_kernels(trial.path, precision, trial.layers)
+        if figures.latency > _SLOWER:
+            other = "its source" if self._was_quantized else "the float model"
+            slower = f"takes {figures.latency:.1f} times as long as {other}"
+            warn(result, [f"the {precision} model {slower} on this machine"])
+
+
+def _commonest_reason(layers: Sequence[LayerResult]) -> str:
+    reasons = Counter(layer.reason for layer in layers)
+    if not reasons:
+        return "the model has no layer with float32 weights that it applies to"
+    reason, count = reasons.most_common(1)[0]
+    return f"{reason}, for {count} of {len(layers)} layers"
+
+
+def _size(model: Path) -> int:
+    return sum((model.parent / name).stat().st_size for name in (model.name, *data_files_of(model)))

@@ -1,0 +1,147 @@
+"""How near and how fast a low-precision model is, beside its float model, on the real kernels."""
+
+from __future__ import annotations
+
+import math
+import statistics
+import time
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass
+from typing import TypeAlias
+
+import numpy as np
+
+from graphmill.ir import Array
+from graphmill.runtime.comparison import is_telling
+from graphmill.runtime.data import Outputs, Sample, arrays_in
+from graphmill.runtime.errors import RunError
+from graphmill.runtime.session import CPU, Session, open_session
+from graphmill.runtime.subject import Subject
+from graphmill.runtime.verdict import Settings
+
+Metric: TypeAlias = Callable[[Callable[[Sample], Outputs]], float]
+"""Gets a function that runs a model on a sample, and scores that model. Higher is better."""
+
+EXACT = 200.0
+"""The SQNR of equal outputs, in dB, since JSON has no infinity."""
+_MASK = 1e30
+"""Values beyond this stand for infinity, and would drown all others."""
+_TIMED_PAIRS = range(3, 31)
+_TIMING_SECONDS = 2
+
+
+@dataclass(frozen=True)
+class Accuracy:
+    sqnr: float
+    """Of the worst output, over all samples. -inf if its shape or the place of a NaN differs."""
+    output: str
+    max_error: float
+    score: float | None = None
+    """By the user's metric."""
+
+
+class Yardstick:
+    """The float model's outputs on some samples. Raises RunError if they prove nothing."""
+
+    def __init__(
+        self,
+        model: Subject,
+        samples: Sequence[Sample],
+        settings: Settings,
+        metric: Metric | None = None,
+    ) -> None:
+        if not samples:
+            raise RunError("it rejects all synthesized samples; put real ones in NAME.inputs/")
+        self._model = model
+        self._samples = samples
+        self._settings = settings
+        self._metric = metric
+        # Integer kernels may saturate on a foreign model's weights, so it is run as it is written.
+        session = self._open(model, settings.threads, optimize=not model.quantizes)
+        self._expected = [session.run(sample) for sample in samples]
+        if not any(is_telling(data) for outputs in self._expected for data in outputs.values()):
+            raise RunError("it gives only NaN, infinite or empty outputs; give other samples")
+        self.score = float(metric(session.run)) if metric else None
+
+    def measure(self, result: Subject) -> Accuracy:
+        session = self._open(result, self._settings.threads)
+        errors: dict[str, _Error] = defaultdict(_Error)
+        for sample, expected in zip(self._samples, self._expected, strict=True):
+            actual = session.run(sample)
+            for name, data in expected.items():
+                errors[name].add(list(arrays_in(data)), list(arrays_in(actual[name])))
+        # The distance between two labels means nothing, so they count only without any floats.
+        judged = {name: error for name, error in errors.items() if error.is_float} or errors
+        worst = min(judged, key=lambda name: judged[name].sqnr)
+        largest = max(error.share for error in judged.values())
+        score = float(self._metric(session.run)) if self._metric else None
+        return Accuracy(judged[worst].sqnr, worst, largest, score)
+
+    def latency(self, result: Subject) -> float:
+        """As a share of the float model's: the median over pairs of runs on one thread."""
+        sessions = self._open(self._model, 1), self._open(result, 1)
+        # A thread's own time leaves out what the other workers take, but also what a GPU does.
+        clock = time.thread_time if self._settings.provider == CPU else time.perf_counter
+
+        def seconds(session: Session, sample: Sample) -> float:
+            start = clock()
+            session.run(sample)
+            return max(clock() - start, 1e-9)
+
+        for session in sessions:  # The first run allocates.
+            session.run(self._samples[0])
+        shares: list[float] = []
+        end = clock() + _TIMING_SECONDS
+        while len(shares) < _TIMED_PAIRS[0] or (len(shares) < _TIMED_PAIRS[-1] and clock() < end):
+            sample = self._samples[len(shares) % len(self._samples)]
+            before, after = (seconds(session, sample) for session in sessions)
+            shares.append(after / before)
+        return statistics.median(shares)
+
+    def _open(self, model: Subject, threads: int, *, optimize: bool = True) -> Session:
+        provider = self._settings.provider
+        with model.seeded(self._model.draws, self._settings.seed) as runnable:
+            return open_session(runnable, optimize=optimize, provider=provider, threads=threads)
+
+
+class _Error:
+    """Of one output."""
+
+    def __init__(self) -> None:
+        self.is_float = False
+        self._signal = self._noise = self._peak = self._gap = 0.0
+
+    def add(self, expected: Sequence[Array], actual: Sequence[Array]) -> None:
+        self.is_float |= any(array.dtype.kind == "f" for array in expected)
+        if _shapes(expected) != _shapes(actual):
+            self._noise = math.inf
+            return
+        for want, got in zip(expected, actual, strict=True):
+            if want.dtype == object:
+                want, got = np.ones(want.shape), want == got
+            want, got = want.astype(np.float64), got.astype(np.float64)
+            ordinary = np.abs(want) < _MASK
+            gaps = np.abs(got[ordinary] - want[ordinary])
+            if not np.isfinite(gaps).all():
+                self._noise = math.inf
+                return
+            self._signal += float(np.square(want[ordinary]).sum())
+            self._noise += float(np.square(gaps).sum())
+            self._peak = max(self._peak, float(np.abs(want[ordinary]).max(initial=0)))
+            self._gap = max(self._gap, float(gaps.max(initial=0)))
+
+    @property
+    def sqnr(self) -> float:
+        if not self._noise:
+            return EXACT
+        ratio = self._signal / self._noise
+        return min(EXACT, 10 * math.log10(ratio)) if ratio else -math.inf
+
+    @property
+    def share(self) -> float:
+        return self._gap / (self._peak or 1)
+
+
+def _shapes(arrays: Iterable[Array]) -> list[tuple[int, ...]]:
+    return [array.shape for array in arrays]
