@@ -26,8 +26,9 @@ class Budget:
         name = accuracy.output
         if self.min_sqnr is not None and accuracy.sqnr < self.min_sqnr:
             if accuracy.sqnr == -math.inf:
-                return f'"{name}" changes its shape, or has NaN or noise where the float model has none'
-            return f'"{name}" has an SQNR of {accuracy.sqnr:.1f} dB (at least {self.min_sqnr:g} needed)'
+                return f'"{name}" changes its shape, or is no longer finite or no longer 0'
+            needed = f"at least {self.min_sqnr:g} needed"
+            return f'"{name}" has an SQNR of {accuracy.sqnr:.1f} dB ({needed})'
         before, after = self.float_score, accuracy.score
         if before is not None and after is not None and not after >= before - self.max_drop:
             return (

@@ -27,6 +27,7 @@ from graphmill.runtime.subject import Subject
 
 _SLOWER = 1.1
 """Latency moves by about a tenth between runs."""
+_RETURNED = "returned to float to meet the accuracy budget"
 _INTEGER_OPERATORS = ("Quantize", "Dequantize", "QLinear", "QGemm", "Integer", "MatMulNBits")
 """Parts of the names of the operators that only a quantized model has."""
 
@@ -117,8 +118,7 @@ class _Stage:
                 trial.layers = [LayerResult.model_validate(layer) for layer in listed]
                 done.results = {k: v for k, v in done.results.items() if k != "layers"}
         for layer in trial.layers:
-            if layer.name in returned:
-                layer.reason = "returned to float to meet the accuracy budget"
+            layer.reason = _RETURNED if layer.name in returned else layer.reason or None
         self._latest = trial
         return trial
 

@@ -61,8 +61,6 @@ def precision_steps(
     steps = list(expand(step, _config(options)))
     if not steps:
         raise UsageError(f'the precision {options.precision} needs "{name}", which is disabled')
-    if options.keep:
-        steps = [Step.of("keep-tensors", patterns=options.keep), *steps, Step.of("release-tensors")]
     return [*steps, Step.of("validate")]
 
 

@@ -121,6 +121,13 @@ class Options(BaseModel):
             raise ValueError("it would fail every model, since verification is off; choose one")
         return strict
 
+    @field_validator("precision")
+    @classmethod
+    def _changes_values(cls, precision: str | None, info: ValidationInfo) -> str | None:
+        if precision and info.data.get("keep"):
+            raise ValueError("it changes the values of the tensors that are to be kept; choose one")
+        return precision
+
     @field_validator(*PRECISION_OPTIONS[1:])
     @classmethod
     def _needs_precision(cls, value: object, info: ValidationInfo) -> object:

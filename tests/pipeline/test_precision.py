@@ -1,0 +1,206 @@
+import json
+
+import numpy as np
+import onnx
+import pytest
+from text_models import parse
+
+import graphmill
+from graphmill import ModelError, Options, Status, UsageError, optimize_model
+from graphmill.pipeline.direct import build_directly
+from graphmill.planning.plan import make_plan
+from graphmill.planning.results import ZooResult
+from graphmill.reports.summary import print_summary
+from graphmill.reports.terminal import Terminal
+from graphmill.runtime.session import open_session
+
+WIDTH = 64
+
+
+def normal(*shape, seed=0):
+    return np.random.default_rng(seed).standard_normal(shape, np.float32)
+
+
+def branches(scales=(1, 1, 1)):
+    """The error of each product counts as much as its scale."""
+    text = f"""g (float[N,T,{WIDTH}] x) => (float[N,T,{WIDTH}] y) {{
+        [first] a = MatMul(x, wa) [second] b = MatMul(x, wb) [third] c = MatMul(x, wc)
+        p = Relu(a) q = Abs(b) r = LeakyRelu(c) y = Sum(p, q, r) }}"""
+    weights = [normal(WIDTH, WIDTH, seed=seed) * scale for seed, scale in enumerate(scales)]
+    return parse(text, **dict(zip(("wa", "wb", "wc"), weights, strict=True)))
+
+
+def samples(count=12):
+    return [{"x": normal(1, 16, WIDTH, seed=10 + number)} for number in range(count)]
+
+
+def sqnr(model, other, feeds):
+    sessions = [open_session(m.SerializeToString(), optimize=True) for m in (model, other)]
+    want, got = (np.float64([s.run(sample)["y"] for sample in feeds]) for s in sessions)
+    return 10 * np.log10(np.square(want).sum() / np.square(want - got).sum())
+
+
+def save(folder, model, calibration):
+    (folder / "net.calibration").mkdir(parents=True, exist_ok=True)
+    onnx.save(model, folder / "net.onnx")
+    for number, sample in enumerate(calibration):
+        np.savez(folder / "net.calibration" / f"{number:02}.npz", **sample)
+    return folder / "net.onnx"
+
+
+def build(source, **options):
+    plan = make_plan(source, source.parent / "out" / source.name, Options(**options))
+    return plan.settled[0] if plan.settled else build_directly(plan.stale[0], 1)
+
+
+@pytest.mark.parametrize(
+    ("precision", "size", "integer"),
+    [
+        ("int8", 0.4, True),
+        ("int8-dynamic", 0.4, True),
+        ("int8-weights", 0.4, False),
+        ("int4-weights", 0.3, False),
+        ("fp16", 0.55, False),
+    ],
+)
+def test_each_precision_reports_what_was_measured(precision, size, integer):
+    source = branches()
+    model, result = optimize_model(source, precision=precision, calibration=iter(samples()))
+    figures = result.low_precision
+    assert (result.status, result.disabled_rules, figures.returned) == (Status.VERIFIED, [], [])
+    assert figures.sqnr == pytest.approx(sqnr(source, model, samples()[3::4]), abs=0.01)
+    assert (figures.samples, figures.held_out) == (3, precision != "fp16")
+    assert figures.size < size
+    assert figures.latency > 0
+    assert [kernel.integer for kernel in figures.kernels] == [integer] * 3
+    assert all(kernel.integer or kernel.reason for kernel in figures.kernels)
+
+
+def test_the_budget_returns_the_one_layer_that_matters():
+    source = branches((0.01, 1, 0.01))
+    model, result = optimize_model(source, precision="int8-weights", min_sqnr=65)
+    assert result.low_precision.returned == ["second"]
+    assert sqnr(source, model, samples()) > 65
+    reasons = {layer.name: layer.reason for layer in result.low_precision.layers}
+    assert (reasons["first"], "budget" in reasons["second"]) == (None, True)
+    assert any("1 of 3 layers went back to float" in line for line in result.warnings)
+    assert any("synthesized" in line for line in result.warnings)
+
+
+def test_a_budget_that_nothing_meets_fails_with_the_figures():
+    with pytest.raises(ModelError, match=r'"y" has an SQNR of \d+\.\d dB \(at least 120 needed'):
+        optimize_model(branches(), precision="int8-weights", min_sqnr=120)
+
+
+def test_the_budget_may_be_a_metric():
+    source, feed = branches((0.01, 0.01, 1)), samples(1)[0]
+    truth = open_session(source.SerializeToString()).run(feed)["y"]
+
+    def closeness(run):
+        return -np.abs(run(feed)["y"] - truth).max()
+
+    _, result = optimize_model(source, precision="int8-weights", metric=closeness, max_drop=0.02)
+    figures = result.low_precision
+    assert figures.returned == ["third"]
+    assert -0.02 < figures.metric_after < figures.metric_before
+
+
+def test_nodes_stay_float_by_name_or_type():
+    _, result = optimize_model(branches(), precision="int8-dynamic", keep_float="*ir*")
+    assert [k.reason for k in result.low_precision.kernels if not k.integer] == ["excluded"] * 2
+    with pytest.raises(ModelError, match="leaves nothing quantized: excluded, for 3 of 3 layers"):
+        optimize_model(branches(), precision="int8-dynamic", keep_float="MatMul")
+
+
+def test_int8_needs_samples_and_warns_of_very_few():
+    with pytest.raises(ModelError, match=r"put \.npz files in model\.calibration/"):
+        optimize_model(branches(), precision="int8", samples=samples(2))
+    _, result = optimize_model(branches(), precision="int8", calibration=samples(2))
+    assert not result.low_precision.held_out
+    assert any("very few calibration samples" in line for line in result.warnings)
+
+
+def test_the_options_of_int8_reach_its_passes():
+    asked = {"precision": "int8", "calibration": samples(), "verify": False}
+    model, _ = optimize_model(branches(), symmetric=True, **asked)
+    constants = {t.name: onnx.numpy_helper.to_array(t) for t in model.graph.initializer}
+    points = [constants[n.input[2]] for n in model.graph.node if n.op_type == "QuantizeLinear"]
+    assert {(point.dtype.name, int(point)) for point in points} == {("int8", 0)}
+    _, result = optimize_model(branches(), form="integer", calibration_method="mse", **asked)
+    assert (result.operators_after["MatMulInteger"], result.low_precision.sqnr) == (3, None)
+
+
+def test_a_quantized_model_is_not_quantized_twice():
+    once, _ = optimize_model(branches(), precision="int8", calibration=samples())
+    twice, result = optimize_model(once, precision="int8", form="integer", samples=samples(2))
+    assert result.low_precision.sqnr > 60
+    assert result.operators_after["MatMulInteger"] == 3
+    same, result = optimize_model(twice, precision="int4-weights")
+    assert same == optimize_model(twice)[0]
+    assert result.warnings == ["the model is quantized already, so int4-weights is not applied"]
+
+
+@pytest.mark.parametrize("options", [{"keep_float": "*"}, {"min_sqnr": 190}])
+def test_fp16_publishes_the_float_model_if_nothing_can_be_converted(options):
+    model, result = optimize_model(branches(), precision="fp16", **options)
+    assert model == optimize_model(branches())[0]
+    assert (result.status, result.low_precision) == (Status.VERIFIED, None)
+    assert "stays float32" in result.warnings[-1]
+
+
+def test_a_model_that_does_not_run_is_quantized_but_unverified():
+    source = branches()
+    source.graph.node[3].domain = "local"
+    _, result = optimize_model(source, precision="int8-weights")
+    assert (result.status, result.low_precision.sqnr) == (Status.UNVERIFIED, None)
+
+
+def test_calibration_files_are_part_of_the_record(tmp_path, capsys):
+    source = save(tmp_path, branches(), samples())
+    first = build(source, precision="int8-dynamic", keep_float="third")
+    assert first.bytes_after == (tmp_path / "out/net.onnx").stat().st_size
+    moved = (tmp_path / "net.calibration").rename(tmp_path / "moved")
+    asked = {"precision": "int8-dynamic", "keep_float": "third", "calibration": moved}
+    again = build(source, **asked)
+    assert (again.status, again.low_precision) == (Status.UP_TO_DATE, first.low_precision)
+    np.savez(moved / "03.npz", x=np.full((1, 2, WIDTH), np.nan))
+    assert build(source, **asked).reason.startswith('moved/03.npz: "x" holds NaN')
+
+    print_summary(Terminal(), ZooResult(models=[first]))
+    printed = capsys.readouterr().out
+    assert f"{first.low_precision.sqnr:.1f} dB" in printed
+    assert "2 of 3\nfloat: net.onnx: third: excluded" in printed
+    assert json.loads(first.model_dump_json())["low_precision"]["precision"] == "int8-dynamic"
+
+
+@pytest.mark.slow
+def test_tasks_give_the_same_bytes_and_a_new_budget_repeats_no_pass(tmp_path):
+    source = save(tmp_path, branches((0.01, 1, 0.01)), samples())
+    asked = {"precision": "int8", "min_sqnr": 55, "cache_dir": tmp_path / "cache"}
+    for name in ("direct", "tasks"):
+        [result] = graphmill.optimize(
+            source, tmp_path / name, direct=name == "direct", **asked
+        ).models
+        assert result.low_precision.returned == ["second"]
+    assert (tmp_path / "direct").read_bytes() == (tmp_path / "tasks").read_bytes()
+    [result] = graphmill.optimize(source, tmp_path / "tasks", **asked | {"min_sqnr": 10}).models
+    assert result.low_precision.returned == []
+    assert all(step.cached for step in result.passes)
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ({"precision": "int7"}, "precision is int7"),
+        ({"min_sqnr": 0}, "no effect without a precision"),
+        ({"calibration": [{}]}, "no effect without a precision"),
+        ({"precision": "fp16", "symmetric": True}, "only to the precision int8"),
+        ({"precision": "fp16", "keep": "a"}, "tensors that are to be kept"),
+        ({"precision": "fp16", "calibration": "nowhere"}, "nowhere, which is no folder"),
+        ({"precision": "fp16", "metric": len}, "give both"),
+        ({"precision": "int8-weights", "disable": "quantize-int8-weights"}, "which is disabled"),
+    ],
+)
+def test_options_that_cannot_work_are_refused(options, message):
+    with pytest.raises(UsageError, match=message):
+        optimize_model(branches(), **options)
