@@ -4,8 +4,9 @@ from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 from graphmill.formats.onnx import data_files_of
 from graphmill.ir import Graph, ModelError
@@ -16,7 +17,7 @@ from graphmill.pipeline.precision_samples import SampleSets, choose_samples, req
 from graphmill.pipeline.recipe import precision_steps
 from graphmill.pipeline.stages import Runner, run_steps, settings_of, warn
 from graphmill.planning.options import Options
-from graphmill.planning.results import LayerResult, ModelResult, PrecisionResult, Status
+from graphmill.planning.results import LayerResult, ModelResult, PassResult, PrecisionResult, Status
 from graphmill.runtime.accuracy import EXACT, Accuracy, Metric, Yardstick
 from graphmill.runtime.errors import RunError
 from graphmill.runtime.interface import Interface
@@ -52,7 +53,9 @@ class _Trial:
     result: ModelResult
     """The float stage's, with this trial's steps added."""
     path: Path
-    layers: list[LayerResult] = field(default_factory=list)
+    layers: list[LayerResult]
+    reasons: dict[str, str]
+    """Why layers run in float, by name."""
 
     @property
     def quantized(self) -> list[LayerResult]:
@@ -112,15 +115,16 @@ class _Stage:
         self._runner.resume(() if self._was_quantized else self._samples.calibrating)
         run_steps(self._runner, steps, result)
         report("serialize")
-        trial = _Trial(tuple(returned), result, self._runner.export(self._materials.write))
-        for done in result.passes[len(self._result.passes) :]:
-            if isinstance(listed := done.results.get("layers"), list):
-                trial.layers = [LayerResult.model_validate(layer) for layer in listed]
-                done.results = {k: v for k, v in done.results.items() if k != "layers"}
-        for layer in trial.layers:
+        path = self._runner.export(self._materials.write)
+        steps_done = result.passes[len(self._result.passes) :]
+        layers = [LayerResult.model_validate(entry) for entry in _take(steps_done, "layers")]
+        for layer in layers:
             layer.reason = _RETURNED if layer.name in returned else layer.reason or None
-        self._latest = trial
-        return trial
+        reasons = {e["name"]: e.get("reason") for e in _take(steps_done, "lower-quantization")}
+        reasons |= {layer.name: layer.reason for layer in layers if layer.reason}
+        known = {name: reason for name, reason in reasons.items() if reason}
+        self._latest = _Trial(tuple(returned), result, path, layers, known)
+        return self._latest
 
     def _keep_float(self, why: str) -> None:
         self._runner.resume(())
@@ -211,11 +215,17 @@ class _Stage:
         report("measure")
         figures.latency = yardstick.latency(Subject.read(trial.path))
         if self._options.provider == CPU:
-            figures.kernels = explain_kernels(trial.path, precision, trial.layers)
+            figures.kernels = explain_kernels(trial.path, precision, trial.reasons)
         if figures.latency > _SLOWER:
             other = "its source" if self._was_quantized else "the float model"
             slower = f"takes {figures.latency:.1f} times as long as {other}"
             warn(result, [f"the {precision} model {slower} on this machine"])
+
+
+def _take(steps: Sequence[PassResult], key: str) -> list[Any]:
+    """A list of layers leaves the steps' results, since the stage reports it in its own form."""
+    found = [step.results.pop(key, None) for step in steps]
+    return [entry for entries in found if isinstance(entries, list) for entry in entries]
 
 
 def _commonest_reason(layers: Sequence[LayerResult]) -> str:
