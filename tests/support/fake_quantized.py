@@ -3,13 +3,13 @@
 import numpy as np
 import onnx
 import onnxruntime
+from single_pass import run_pass
 
 from graphmill.formats.onnx import from_proto, to_proto
 from graphmill.ir import editing
 from graphmill.ir.builder import Builder
-from graphmill.testing import parse_proto
 from graphmill.passes import find_pass
-from single_pass import run_pass
+from graphmill.testing import parse_proto
 
 
 def source(text, opset=21):

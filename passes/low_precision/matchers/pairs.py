@@ -22,6 +22,7 @@ from graphmill.passes.low_precision.toolkit.limits import Limits, quantizer_type
 from graphmill.passes.low_precision.toolkit.quantizers import limits_of_integers
 
 _FQ = op[FAKE_QUANTIZE]
+_QUANTIZED = p.q.where(lambda q: q.produced_by("QuantizeLinear") is not None)
 _MOVING = ("Reshape", "Flatten", "Squeeze", "Unsqueeze", "Transpose", "Slice", "MaxPool")
 
 
@@ -77,7 +78,7 @@ def move_fake_quantize(m: Match, concat: Node) -> Value | Decline:
 
 
 @rule(
-    op[_MOVING](op.DequantizeLinear(op.QuantizeLinear(...), ...).named("known"), ...)
+    op[_MOVING](op.DequantizeLinear(_QUANTIZED, ...).named("known"), ...)
     | op.QuantizeLinear(op[_MOVING](...).single_use(), ...).named("known"),
     enabled=False,
 )

@@ -5,6 +5,7 @@ import numpy as np
 from graphmill.ir import Const, DType, Node, Value
 from graphmill.passes import Decline, Match, op, p, rule
 from graphmill.passes.framework.match import Floats
+from graphmill.passes.low_precision.reading.users import hand_over_users
 from graphmill.passes.low_precision.toolkit.constants import (
     local_const,
     to_scalar_if_possible,
@@ -81,14 +82,9 @@ def lift_dequantization(m: Match, inner: Node) -> Value | Decline:
         return Decline("the operator does not commute with this dequantization")
     if not _follows_quantizer(inner):
         return Decline("no quantizer precedes")
-    if not all(_only_dequantized(value, view) for value in inner.outputs):
-        return Decline("the integers have another use")
-    lifted = _on_floats(m, inner, view)
-    results = dict(zip(inner.outputs, lifted.outputs, strict=True))
-    for old, new in results.items():
-        for twin in old.users:
-            if twin is not m.root:
-                m.replace(twin.output, new)
+    results = dict(zip(inner.outputs, _on_floats(m, inner, view).outputs, strict=True))
+    for integers, floats in results.items():
+        hand_over_users(m, integers, view, floats)
     return results[view.data]
 
 
@@ -141,19 +137,6 @@ def _follows_quantizer(node: Node) -> bool:
                 seen.add(parent)
                 pending.append(parent)
     return False
-
-
-def _only_dequantized(value: Value, view: Dequantization) -> bool:
-    def is_twin(user: Node) -> bool:
-        other = linear_parameters(user) if user.op == "DequantizeLinear" else None
-        same_type = other is not None and other.output.dtype is view.output.dtype
-        return (
-            user.graph is value.graph
-            and same_type
-            and bool(other and other.has_parameters_of(view))
-        )
-
-    return not value.is_output and all(map(is_twin, value.users))
 
 
 def _on_floats(m: Match, node: Node, view: Dequantization) -> Node:

@@ -1,8 +1,10 @@
 """QuantizeLinear and DequantizeLinear as FakeQuantize."""
 
-from graphmill.ir import Const, Node, Value
+from graphmill.ir import Node, Value
 from graphmill.passes import Decline, Match, op, p, rule
+from graphmill.passes.low_precision.reading.users import hand_over_users
 from graphmill.passes.low_precision.toolkit.dequantization import (
+    get_dequantization,
     linear_parameters,
     make_dequantization,
 )
@@ -21,11 +23,7 @@ def qdq_to_fq(m: Match, x: Value, quantize: Node) -> Value | Decline:
     if not view.scale.all() or (composed := limits.behind(view)) is None:
         return Decline("the scales do not fit together")
     result = _imported(composed.stage(m, x))
-    for twin in quantize.output.users:
-        if twin.op == m.root.op and twin is not m.root and twin.graph is m.graph:
-            other = linear_parameters(twin)
-            if other and other.has_parameters_of(view) and twin.output.dtype is x.dtype:
-                m.replace(twin.output, result)
+    hand_over_users(m, quantize.output, view, result)
     return result
 
 
@@ -35,12 +33,16 @@ def read_quantizer(m: Match, x: Value) -> Value:
     return _imported(_limits(m.root).stage(m, x, to=m.root.output.dtype))
 
 
-@rule(op.DequantizeLinear(p.q, p.scale.where(lambda scale: bool(scale.rank)), ...))
-def collapse_equal_scales(m: Match, q: Value, scale: Const) -> Value | Decline:
+def _repeats_parameters(output: Value) -> bool:
+    node = output.produced_by("DequantizeLinear")
+    view = linear_parameters(node) if node and node.operands[1].rank else None
+    return view is not None and view.axis is None
+
+
+@rule(op.DequantizeLinear(p.q, ...).where(_repeats_parameters))
+def collapse_equal_scales(m: Match, q: Value) -> Value:
     """DequantizeLinear with equal parameters along an axis -> the same for the whole tensor"""
-    view = linear_parameters(m.root)
-    if view is None or view.axis is not None or m.root.attrs.int("block_size", 0):
-        return Decline("parameters vary")
+    view = get_dequantization(m.root.output)
     return make_dequantization(m, q, view.scale, view.zero_point, dtype=view.output.dtype)
 
 

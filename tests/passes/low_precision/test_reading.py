@@ -2,8 +2,8 @@
 
 import numpy as np
 import pytest
-
 from fake_quantized import apply, assert_computes, graph, node_of, ops, reasons, source, written
+
 from graphmill.passes.low_precision.toolkit.limits import IMPORTED, Limits
 
 SCALES = "float s = {0.037}, uint8 z = {121}, float t = {0.11}, uint8 u = {130}"
@@ -68,13 +68,17 @@ def test_every_scale_comes_back_bit_for_bit():
 def test_equal_dequantizations_share_one_and_integers_keep_a_quantizer():
     nodes = "q = Q(x, s, z) a = DQ(q, s, z) b = DQ(q, s, z) y = Add(a, b)"
     reads("qdq-to-fq", FLOATS, "", nodes, "FQ Add")
-    reads("read-quantizer", FLOATS[:-1] + ", uint8[N,4,6] q)", "", nodes, "FQ FQ Add")
+    reads("read-quantizer", FLOATS[:-1] + ", uint8[N,4,6] q)", "", nodes, "FQ DQ DQ Add")
+    nodes = """q = Q(x, s, z) n = Shape(q) r = Reshape(q, n)
+        k = Shape(r) a = DQ(r, s, z) y = Expand(a, k)"""
+    reads("qdq-to-fq", FLOATS, "", nodes, "FQ Shape Reshape Shape Expand")
 
 
 def test_equal_scales_become_one():
     signature = "(uint8[2,3] x) => (float[2,3] y)"
     reads("collapse-equal-scales", signature, "float[3] v = {2, 2, 2}", "y = DQ(x, v)", "DQ")
-    declines("parameters vary", signature, "float[3] v = {2, 2, 3}", "y = DQ(x, v)")
+    varying = graph(f"g {signature} <float[3] v = {{2, 2, 3}}> {{ y = DQ(x, v) }}")
+    assert not apply("read-quantization", varying).changed
 
 
 def test_a_body_keeps_its_constants():
@@ -121,7 +125,13 @@ TWO = "(uint8[3,4] x, uint8[3,4] v, bool[3,4] c) => (uint8[?,4] y)"
         ("read-qlinear-binary", TWO, "", "ms.QLinearAdd(x,s,z,v,t,u,t,z)", "DQ DQ Add"),
         ("read-qlinear-binary", TWO, "", "ms.QLinearMul(x,s,z,v,s,u,t,z)", "DQ DQ Mul"),
         ("read-qlinear-where", TWO, "", "ms.QLinearWhere(c,x,s,z,v,t,u,t,z)", "DQ DQ Where"),
-        ("read-qlinear-concat", TWO, "", "ms.QLinearConcat<axis=0>(t,z,x,s,z,v,t,u)", "DQ DQ Concat"),
+        (
+            "read-qlinear-concat",
+            TWO,
+            "",
+            "ms.QLinearConcat<axis=0>(t,z,x,s,z,v,t,u)",
+            "DQ DQ Concat",
+        ),
     ],
 )
 def test_qlinear_operators_become_units(rule, signature, constants, node, inner):
@@ -170,9 +180,19 @@ def test_qgemm_without_an_output_scale_gives_floats():
 
 def test_qlinear_operators_that_stay():
     product = "y = QLinearMatMul(x, s, z, w, sw, zs, s, u)"
-    declines("rank is unknown", "(uint8[] x) => (uint8[] y)", "", "y = ms.QLinearSoftmax<opset=11>(x,s,z,s,z)")
+    declines(
+        "rank is unknown",
+        "(uint8[] x) => (uint8[] y)",
+        "",
+        "y = ms.QLinearSoftmax<opset=11>(x,s,z,s,z)",
+    )
     eights = "(float8e4m3fn[5,4] x) => (uint8[5,3] y)"
-    declines("not an integer type", eights, MATRIX + ", float8e4m3fn e = {0}", product.replace("s, z,", "s, e,"))
+    declines(
+        "not an integer type",
+        eights,
+        MATRIX + ", float8e4m3fn e = {0}",
+        product.replace("s, z,", "s, e,"),
+    )
     nodes = "y = ms.QGemm(x, s, z, w, sw, zs, one, s, u)"
     declines("the bias is not per channel", ROWS, MATRIX + ", int32[1] one", nodes)
 
@@ -187,7 +207,9 @@ def test_integer_products(bias):
     constants = f"int8[3,4,1] w = {SMALL}, int32[3,1] b, float[3,1] k = {{0.001, 0.002, 0.003}}"
     signature = "(float[N,4,6] x) => (float[N,3,6] y)"
     expected = "FQ DQ DQ Conv" if has_bias else "FQ DQ Conv"
-    reads("read-integer-product", signature, constants, behind("ConvInteger(q, w, z)"), expected, 1e-4)
+    reads(
+        "read-integer-product", signature, constants, behind("ConvInteger(q, w, z)"), expected, 1e-4
+    )
     constants = f"int8[6,2] w = {SMALL}, int8[2] zw = {{1, -2}}, int32[2] b, float k = {{0.001}}"
     signature = "(float[N,4,6] x) => (float[N,4,2] y)"
     expected = "FQ DQ DQ MatMul Add" if has_bias else "FQ DQ MatMul"
@@ -217,7 +239,7 @@ ANY = "(float[N,4,6] x) => (float[?,?,?] y)"
         ("int64[6] pads = {0,1,0,0,0,2}", "r = Pad(q, pads)", "Pad"),
         ("int64[6] pads = {0,1,0,0,0,2}", "r = Pad(q, pads, z)", "Pad"),
         ("", "a, b = Split<axis=1, num_outputs=2>(q) r = Concat<axis=2>(b, a)", "Split Concat"),
-        ('float[3] k = {1, 1, 2}', 'r = Resize(q, "", k)', "Resize"),
+        ("float[3] k = {1, 1, 2}", 'r = Resize(q, "", k)', "Resize"),
     ],
 )
 def test_a_dequantization_moves_up_to_its_quantizer(constants, nodes, expected):
