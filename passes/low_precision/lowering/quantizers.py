@@ -33,30 +33,33 @@ from graphmill.runtime.kernels import has_kernel
 
 
 def lower_fake_quantize(node: Node, context: PassContext, *, signed: bool) -> None:
-    """Write QuantizeLinear and DequantizeLinear, or off the grid the formula in floats."""
     m = Builder(node.graph)
-    limits = Limits.of(node)
-    fitting = (dtype for dtype in _types(node, limits, signed) if fits_linear(node, limits, dtype))
-    if (dtype := next(fitting, None)) is None:
-        result = fold_fake_quantize(m, node) or _formula(m, node)
-    elif quantizer_type(node):
-        result = _integers(m, node)
-    else:
-        quantizer = update_fake_quantize(m, node, dtype).producer
-        assert quantizer is not None
-        view = create_dequantization_from_fake_quantize(node, dtype)
-        result = make_dequantization(
-            m,
-            _integers(m, quantizer),
-            view.scale,
-            view.zero_point,
-            dtype=node.output.dtype,
-            block_axis=view.block_axis,
-            block_size=view.block_size,
-        )
+    result = write_fake_quantize(m, node, signed=signed)
     for constant in m.constants:
         constant.tensor = context.spill(constant.tensor)
     supersede(m, [node], result)
+
+
+def write_fake_quantize(m: Builder, node: Node, *, signed: bool = False) -> Value:
+    """Stage QuantizeLinear and DequantizeLinear, or off the grid the formula in floats."""
+    limits = Limits.of(node)
+    fitting = (dtype for dtype in _types(node, limits, signed) if fits_linear(node, limits, dtype))
+    if (dtype := next(fitting, None)) is None:
+        return fold_fake_quantize(m, node) or _formula(m, node)
+    if quantizer_type(node):
+        return _integers(m, node)
+    quantizer = update_fake_quantize(m, node, dtype).producer
+    assert quantizer is not None
+    view = create_dequantization_from_fake_quantize(node, dtype)
+    return make_dequantization(
+        m,
+        _integers(m, quantizer),
+        view.scale,
+        view.zero_point,
+        dtype=node.output.dtype,
+        block_axis=view.block_axis,
+        block_size=view.block_size,
+    )
 
 
 def fold_quantize_linear(node: Node, context: PassContext) -> bool:

@@ -236,7 +236,7 @@ def test_binarize_weights():
 
 
 @pytest.mark.parametrize(
-    "weights", ["int8[6,3] w, int8[3] o = {0,0,0}", "uint8[6,3] w, uint8[3] o"]
+    "weights", ["int8[6,3] w, int8[3] o = {0,0,0}", "uint8[6,3] w, uint8[3] o = {0,0,0}"]
 )
 def test_weights_to_fq_and_back_gives_the_same_integers(weights):
     constants = f"{weights}, float[3] v = {{0.01, 0.02, 0.03}}"
@@ -253,9 +253,9 @@ def test_weights_to_fq_and_back_gives_the_same_integers(weights):
         ((-1.27, 1.27, 0, 5.08), 255, 21, "Q Clip DQ"),
         ((-1.27, 1.27, 0, 5.08), 255, 11, "Max Min Q DQ"),
         ((0, 1, 0, 2), 1001, 21, "Max Min Q DQ"),
-        ((0, 1, 0, 2), 1001, 18, "Div Round Add Max Min Mul Add"),
-        ((-1, 1, -1, 1), 256, 21, "Sub Div Round Max Min Mul Add"),
-        ((0.5, 0.5, -1, 3), 2, 21, "Sub Div Round Max Min Mul Add"),
+        ((0, 1, 0, 2), 1001, 18, "Max Min Sub Mul Round Mul Add"),
+        ((-1, 1, -1, 1), 256, 21, "Max Min Sub Mul Round Mul Add"),
+        ((0.5, 0.5, -1, 3), 2, 21, "Max Min Sub Mul Round Greater Cast Mul Add Mul Add"),
     ],
 )
 def test_fq_to_qdq_computes_the_definition(limits, levels, opset, expected):
