@@ -40,6 +40,8 @@ class LowPrecision(Composite):
                 requantize=self.requantize,
             ),
             Step.of("move-dequantization", float_moves=float_moves),
+            Step.of("clean-up-quantization"),
             Step.of("lower-quantization", form=self.form, symmetric=self.symmetric),
             Step.of("drop-markup"),
+            Step.of("tidy-quantization"),
         ]
