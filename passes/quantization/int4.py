@@ -39,7 +39,8 @@ class QuantizeInt4Weights(Compression):
         layer = weight.only_layer
         if layer is None or layer.is_conv or _needs_int8(weight, is_head):
             return False
-        return layer.input_axis != 0 and layer.shape[0] % INT4_BLOCK == 0
+        plain_bias = layer.bias is None or layer.bias.shape == layer.shape[1:]
+        return layer.input_axis != 0 and plain_bias
 
     def compress(self, weight: Weight, seen: Statistics | None, is_head: bool) -> Outcome:
         if cause := _needs_int8(weight, is_head):
@@ -67,7 +68,12 @@ class QuantizeInt4Weights(Compression):
             axis=0,
             block_size=INT4_BLOCK,
         )
-        replace_layer(m, layer, layer.rebuild(m, layer.input, weights, rounded.shift), self)
+        shift = rounded.shift
+        if shift is None and layer.bias is None and layer.output.only_user:
+            # onnxruntime would take a residual as a Gemm's bias, and then not fuse the weights.
+            is_added = layer.output.only_user.op in ("Add", "Sum")
+            shift = np.zeros(layer.shape[1]) if is_added else None
+        replace_layer(m, layer, layer.rebuild(m, layer.input, weights, shift), self)
         return rounded.noise
 
 

@@ -45,6 +45,12 @@ FORMS = {
     "shared": SHARED,
     "branches": BRANCHES,
     "shared by branches": BRANCHES.replace("<float[64,32] own>", "").replace("own", "outer"),
+    "loop": """g (float[S,64] x) => (float[S,64] y) <float[64,64] w, int64 n = {2}, bool go = {1}> {
+        y = Loop(n, go, x) <body = b (int64 i, bool c, float[S,64] h) => (bool d, float[S,64] o) {
+            d = Identity(c)  p = MatMul(h, w)  o = Add(p, h) }> }""",
+    "recurrent": """g (float[S,B,64] x) => (float[S,1,B,8] y) <float[1,24,64] w, float[1,24,8] r> {
+        small = Constant<value = float {0.1}>()  z = Mul(x, small)
+        y = GRU<hidden_size = 8>(z, w, r) }""",
     "vector": "g (float[64] x) => (float[5] y) <float[64,5] w> { y = MatMul(x, w) }",
     "odd": "g (float[S,67] x) => (float[S,5] y) <float[67,5] w> { y = MatMul(x, w) }",
     "ragged": "g (float[S,70] x) => (float[S,5] y) <float[70,5] w> { y = MatMul(x, w) }",
@@ -141,9 +147,10 @@ def test_the_runtime_takes_the_intended_kernels(kind, kernel, samples, tmp_path)
 
 
 @pytest.mark.parametrize("shape", ["S", "1,7"])
-def test_int4_stays_fused_where_the_runtime_makes_a_gemm(shape, tmp_path):
-    text = f"""g (float[{shape},64] x) => (float[{shape},32] y) <float[64,32] w, float[32] b> {{
-        p = MatMul(x, w)  y = Add(p, b) }}"""
+@pytest.mark.parametrize("addend", ["b", "x"])
+def test_int4_stays_fused_where_the_runtime_makes_a_gemm(shape, addend, tmp_path):
+    text = f"""g (float[{shape},64] x) => (float[{shape},64] y) <float[64,64] w, float[64] b> {{
+        p = MatMul(x, w)  y = Add(p, {addend}) }}"""
     result = Result(INT4, text, tmp_path)
     assert (result.executed["MatMulNBits"], result.executed["DequantizeLinear"]) == (1, 0)
 
