@@ -15,13 +15,8 @@ from graphmill.passes.low_precision.toolkit.dequantization import (
     create_empty_values,
     get_dequantization,
     linear_parameters,
-    normalize_dequantization_shape,
 )
-from graphmill.passes.low_precision.toolkit.layers import (
-    get_groups_count,
-    get_output_channels_count,
-    weight_axis,
-)
+from graphmill.passes.low_precision.toolkit.layers import get_output_channels_count, weight_axis
 
 _ACCUMULATOR_LIMIT = 2**31
 _WIDEST_STEP = 255
@@ -38,7 +33,7 @@ class MustStayFloat(StaysFloat):
 
 @dataclass(frozen=True, eq=False)
 class Unit:
-    """A product of two dequantized 8-bit tensors, with all factors folded into the weights'."""
+    """A product of two dequantized 8-bit tensors, with Gemm's alpha in the weights' scale."""
 
     nodes: tuple[Node, ...]
     """The product, and behind a MatMul the Add of its bias."""
@@ -64,7 +59,7 @@ def find_unit(node: Node) -> Unit:
     """Raises StaysFloat."""
     x, w = _operands(node)
     if x.axis is not None:
-        x, w = _fold_group_scales(node, x, w)
+        raise MustStayFloat("the input is not quantized per tensor")
     if w.axis is not None and not _is_per_channel(node, w):
         raise MustStayFloat("the weights' scales are not per output channel")
     if (alpha := node.attrs.float("alpha", 1.0)) != 1:
@@ -110,22 +105,6 @@ def _operands(node: Node) -> tuple[Dequantization, Dequantization]:
     if node.output.dtype is not DType.FLOAT:
         raise StaysFloat("the scales are not float32")
     return x, w
-
-
-def _fold_group_scales(
-    node: Node, x: Dequantization, w: Dequantization
-) -> tuple[Dequantization, Dequantization]:
-    """Each group of a Conv reads its own channels, so their one scale can join its weights'."""
-    groups = get_groups_count(node) if node.op == "Conv" else 1
-    channels = get_output_channels_count(node)
-    if groups > 1 and channels and x.axis == 1 and not (x.block_size or x.zero_point.ndim):
-        by_group = x.scale.reshape(groups, -1)
-        if np.all(by_group == by_group[:, :1]) and w.axis in (None, 0) and not w.block_size:
-            factors = np.repeat(by_group[:, 0], channels // groups)
-            scale = w.scale * normalize_dequantization_shape(factors, x.scale.ndim, 0)
-            scale = to_scalar_if_possible(_as_float32(scale))
-            return replace(x, scale=np.ones(())), replace(w, scale=scale)
-    raise MustStayFloat("the input is not quantized per tensor")
 
 
 def _is_per_channel(node: Node, w: Dequantization) -> bool:

@@ -73,11 +73,11 @@ def test_a_convolution_without_a_quantizer(tail):
 
 
 @pytest.mark.parametrize("form", FORMS)
-def test_the_scale_of_a_group_joins_its_weights(form):
+def test_a_grouped_convolution(form):
     source = quantized(
         IMAGES,
-        "int8[4,2,1,1] w, float[4] sx = {0.02, 0.02, 0.05, 0.05}, uint8[4] zx = {99, 99, 99, 99}",
-        f"""{pair("x", "d", "zx", "sx")} wd = DequantizeLinear(w, sw, i0)
+        "int8[4,2,1,1] w",
+        f"""{pair("x", "d")} wd = DequantizeLinear(w, sw, i0)
             c = Conv<group = 2>(d, wd) {pair("c", "y")}""",
     )
     assert Lowered(source, form=form).layers[0]["form"] == form
