@@ -173,6 +173,41 @@ def test_calibration_files_are_part_of_the_record(tmp_path, capsys):
     assert json.loads(first.model_dump_json())["low_precision"]["precision"] == "int8-dynamic"
 
 
+def test_one_folder_may_hold_the_samples_of_each_model(tmp_path):
+    save(tmp_path / "data/nlp", branches(), samples(2))
+    np.savez(tmp_path / "data/shared.npz", **samples(1)[0])
+    for folder in ("nlp", "vision"):
+        save(tmp_path / "zoo" / folder, branches(), samples(3))
+
+    def found(**options):
+        jobs = make_plan(tmp_path / "zoo", tmp_path / "out", Options(**options)).stale
+        return {job.name: len(job.calibration) for job in jobs}
+
+    assert found() == {"nlp/net.onnx": 0, "vision/net.onnx": 0}
+    assert found(precision="int8") == {"nlp/net.onnx": 3, "vision/net.onnx": 3}
+    shared = found(precision="int8", calibration=tmp_path / "data")
+    assert shared == {"nlp/net.onnx": 2, "vision/net.onnx": 1}
+
+
+def test_external_data_is_that_of_the_last_trial(tmp_path):
+    source = tmp_path / "net.onnx"
+    onnx.save(branches((0.01, 1, 0.01)), source, save_as_external_data=True, location="net.data")
+    result = build(source, precision="int8-weights", min_sqnr=65)
+    files = sorted((tmp_path / "out").glob("net*"))
+    assert [file.name for file in files] == ["net.data", "net.onnx"]
+    assert result.bytes_after == sum(file.stat().st_size for file in files)
+    assert sqnr(onnx.load(source), onnx.load(files[1]), samples()) > 65
+
+
+def test_random_operators_and_cuts_do_not_disturb_the_measurement():
+    text = f"""g (float[N,T,{WIDTH}] raw) => (float[N,T,{WIDTH}] y, int64[N,T,1] label) {{
+        x = Abs(raw) r = RandomNormalLike(x) s = Add(x, r) y = MatMul(s, w)
+        label = ArgMax<axis = 2>(y) }}"""
+    source = parse(text, w=normal(WIDTH, WIDTH))
+    _, result = optimize_model(source, precision="int8-weights", inputs="x", calibration=samples())
+    assert (result.status, result.low_precision.sqnr > 35) == (Status.VERIFIED, True)
+
+
 @pytest.mark.slow
 def test_tasks_give_the_same_bytes_and_a_new_budget_repeats_no_pass(tmp_path):
     source = save(tmp_path, branches((0.01, 1, 0.01)), samples())
