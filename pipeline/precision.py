@@ -185,7 +185,7 @@ class _Stage:
         )
         if len(returned) < len(ranked) and (trial := self._trial(returned)).quantized:
             count = f"{len(returned)} of {len(ranked)} layers"
-            warn(trial.result, [f"{count} went back to float, since with none {miss}"])
+            warn(trial.result, [f"{count} went back to float; before that, {miss}"])
             return trial
         problem = f"{precision} misses its budget: {miss}"
         if len(ranked) > 1:

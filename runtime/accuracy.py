@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import math
-import statistics
 import time
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Sequence
@@ -97,7 +96,7 @@ class Yardstick:
             sample = self._samples[len(shares) % len(self._samples)]
             before, after = (seconds(session, sample) for session in sessions)
             shares.append(after / before)
-        return statistics.median(shares)
+        return float(np.median(shares))
 
     def _open(self, model: Subject, threads: int, *, optimize: bool = True) -> Session:
         provider = self._settings.provider
