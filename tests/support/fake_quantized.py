@@ -26,7 +26,7 @@ def graph(text, opset=21):
 
 
 def node_of(model, output):
-    return next(node for node in model.walk() if node.output.name == output)
+    return next(node for node in model.walk() if output in [v.name for v in node.outputs])
 
 
 def ops(model):

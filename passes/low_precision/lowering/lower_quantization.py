@@ -27,6 +27,7 @@ from graphmill.passes.low_precision.lowering.units import (
     find_unit,
 )
 from graphmill.passes.low_precision.toolkit.attributes import disabled_reason, is_disabled
+from graphmill.passes.low_precision.toolkit.constants import is_zero_const
 from graphmill.passes.low_precision.toolkit.dequantization import Dequantization
 from graphmill.passes.low_precision.toolkit.layers import WEIGHTED_OPS
 from graphmill.passes.quantization.selection import layer_name
@@ -186,7 +187,7 @@ def _require_zero_points_of_0(model: Graph) -> None:
     for node in model.walk():
         if node.op in ("QuantizeLinear", "DequantizeLinear"):
             zero_point = node.input(2)
-            if zero_point and not (isinstance(zero_point, Const) and not zero_point.f64().any()):
+            if zero_point and not is_zero_const(zero_point):
                 raise PassRefused(
                     node,
                     "its interval is not symmetric, so its zero point cannot be 0; "

@@ -15,6 +15,7 @@ from graphmill.passes.low_precision.matchers.neighbours import (
 )
 from graphmill.passes.low_precision.toolkit.constants import varying_axes
 from graphmill.passes.low_precision.toolkit.dequantization import (
+    are_quantize_and_dequantize_supported_for_multiply,
     linear_parameters,
     make_dequantization,
     normalize_dequantization,
@@ -89,6 +90,8 @@ def clip_quantize(m: Match, x: Value, clip: Node) -> Value | Decline:
 
 
 def _operands(node: Node) -> tuple[Value, Floats]:
+    if are_quantize_and_dequantize_supported_for_multiply(node):
+        raise Decline("the Mul is part of a dequantization")
     if (operands := normalize_dequantization(node)) is None:
         raise Decline("no constant operand of the data's shape")
     return operands

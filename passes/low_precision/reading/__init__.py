@@ -18,6 +18,7 @@ class ReadQuantization(GraphRewrite):
         operators.add_rules_in(units.__name__, integers.__name__)
         fused.add_matcher(pairs.qdq_to_fq)
         lone.add_matcher(pairs.read_quantizer)
+        lone.add_matcher(pairs.compose_quantizer)
         lone.add_matcher(pairs.collapse_equal_scales)
 
     def run_on_model(self, model: Graph) -> bool:

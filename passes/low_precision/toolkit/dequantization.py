@@ -21,6 +21,7 @@ from graphmill.passes.low_precision.toolkit.constants import (
     varying_axes,
     with_rank,
 )
+from graphmill.passes.low_precision.toolkit.layers import set_out_data_precision
 from graphmill.passes.low_precision.toolkit.limits import (
     QUANTIZED_TYPES,
     Limits,
@@ -160,7 +161,7 @@ def make_dequantization(
     if not spelled_out and fits_one_node(view, dtype, m.graph.header.opset):
         return stage_linear(m, "DequantizeLinear", view, data.dtype, dtype)
     z, s = _unblocked(view)
-    value = data if data.dtype is dtype else m.op.Cast(data, to=int(dtype))
+    value = set_out_data_precision(m, data, dtype)
     if not is_zero(z):
         value = m.op.Sub(value, m.const(z, like=dtype))
     return value if np.all(s == 1) else m.op.Mul(value, m.const(s, like=dtype))

@@ -67,6 +67,11 @@ def test_mul_fq():
     declines("mul-fq", "the limits are blocked", constants, nodes, signature=signature)
 
 
+def test_mul_fq_leaves_a_dequantization_whole():
+    nodes = f"f = Cast<to=1>(w) a = Mul(f, t) {PAIR}"
+    declines("mul-fq", "the Mul is part of a dequantization", "int8[1,2,3] w", nodes)
+
+
 def test_add_fq():
     for total in ("Add(c, x)", "Sub(x, c)"):
         fires("add-fq", "float c = {0.25}", f"a = {total} {PAIR}", "FQ")

@@ -74,6 +74,13 @@ def test_equal_dequantizations_share_one_and_integers_keep_a_quantizer():
     reads("qdq-to-fq", FLOATS, "", nodes, "FQ Shape Reshape Shape Expand")
 
 
+def test_a_spelled_out_dequantization_joins_its_quantizer():
+    nodes = "q = Q(x, s, z) f = Cast<to=1>(q) c = Sub(f, o) y = Mul(c, k)"
+    reads("compose-quantizer", FLOATS, "float o = {7}, float k = {0.3}", nodes, "FQ")
+    declines("the limits would leave the grid", FLOATS, "float o = {7.5}, float k = {0.3}", nodes)
+    declines("the constant varies along another axis", FLOATS, "float o = {7}, float[6] k", nodes)
+
+
 def test_equal_scales_become_one():
     signature = "(uint8[2,3] x) => (float[2,3] y)"
     reads("collapse-equal-scales", signature, "float[3] v = {2, 2, 2}", "y = DQ(x, v)", "DQ")
@@ -197,13 +204,12 @@ def test_qlinear_operators_that_stay():
     declines("the bias is not per channel", ROWS, MATRIX + ", int32[1] one", nodes)
 
 
-@pytest.mark.parametrize("bias", ["i = Add(p, b)", "i = Identity(p)"])
-def test_integer_products(bias):
+@pytest.mark.parametrize("has_bias", [True, False])
+def test_integer_products(has_bias):
     def behind(product):
-        added = f"p = {product} {bias}" if "Add" in bias else f"i = {product}"
+        added = f"p = {product} i = Add(p, b)" if has_bias else f"i = {product}"
         return f"q = Q(x, s, z) {added} f = Cast<to=1>(i) y = Mul(f, k)"
 
-    has_bias = "Add" in bias
     constants = f"int8[3,4,1] w = {SMALL}, int32[3,1] b, float[3,1] k = {{0.001, 0.002, 0.003}}"
     signature = "(float[N,4,6] x) => (float[N,3,6] y)"
     expected = "FQ DQ DQ Conv" if has_bias else "FQ DQ Conv"

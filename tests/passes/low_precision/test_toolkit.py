@@ -110,9 +110,7 @@ def test_scalars_zeros_and_rounding():
     ],
 )
 def test_a_parameter_follows_its_data(declared, nodes, folds):
-    model = graph(
-        f"g (float[N,4,6] x) => (float[] y) <float k0{declared and ', '}{declared}> {{ {nodes} }}"
-    )
+    model = last("float[N,4,6] x", declared, nodes).graph
     node, scale = model.outputs[0].producer, np.arange(1.0, 5).reshape(1, 4, 1)
     moved = constants.fold_dequantization_constant(scale, node, len(node.outputs) - 1)
     assert (moved is not None) == folds
