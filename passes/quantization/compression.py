@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import ClassVar
 
@@ -42,8 +43,8 @@ class Compression(ModelPass):
         weights = find_weights(model)
         # The excluded layers are observed too, so that the cached statistics serve every choice.
         layers = [layer for weight in weights if (layer := weight.only_layer)]
-        seen = observe(self.context, model, layers)
         heads = find_heads(model, find_layers(model))
+        seen = self.prepare(model, layers)
         # Names move as nodes are replaced, so every choice is made first.
         plan = [
             (weight, [layer_name(node) for node in weight.readers], self._obstacle(weight))
@@ -64,6 +65,10 @@ class Compression(ModelPass):
             report += [_entry(name, not obstacle, outcome) for name in names]
         self.context.recorder.results["layers"] = report
         return raised or not all(obstacle for _, _, obstacle in plan)
+
+    def prepare(self, model: Graph, layers: Sequence[Layer]) -> dict[Node, Statistics]:
+        """Observe these layers' inputs, before any weight is replaced."""
+        return observe(self.context, model, layers)
 
     def compress(self, weight: Weight, seen: Statistics | None, is_head: bool) -> Outcome:
         """Only a weight that one layer reads has statistics."""

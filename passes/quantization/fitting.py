@@ -76,12 +76,13 @@ def observe(context: PassContext, model: Graph, layers: Sequence[Layer]) -> dict
         )
         for layer in layers
     }
-    return {
-        node: seen
-        for node, seen in context.statistics(model, requests).items()
-        # The covariance is held in float32.
-        if seen.count >= _FEWEST_ROWS and np.all(seen.variance < 1e30)
-    }
+    found = context.statistics(model, requests)
+    return {node: seen for node, seen in found.items() if is_trusted(seen)}
+
+
+def is_trusted(seen: Statistics) -> bool:
+    """Whether it rests on enough rows, and float32 holds its covariance."""
+    return seen.count >= _FEWEST_ROWS and bool(np.all(seen.variance < 1e30))
 
 
 def round_matrix(
