@@ -86,12 +86,7 @@ def _name(model: Graph, nodes: list[Node]) -> None:
 
 
 def _own_outputs(node: Node) -> list[Value]:
-    """The float result of a dequantization keeps the name that it had in the model."""
-    user = node.output.only_user
-    is_inner = node.output.dtype.is_integer or (
-        user is not None and (node.op, user.op) in (("Cast", "Sub"), ("Cast", "Mul"), ("Sub", "Mul"))
-    )
-    return [value for value in node.outputs if is_inner and value.name and not value.is_output]
+    return [value for value in node.outputs if value.name and not value.is_output]
 
 
 def _own_constants(node: Node) -> dict[int, Value]:

@@ -3,13 +3,14 @@
 from collections.abc import Iterator
 from dataclasses import dataclass
 
-from graphmill.ir import Graph, Node
+from graphmill.ir import Const, Graph, Node
 from graphmill.ir.fake_quantize import FAKE_QUANTIZE
 from graphmill.passes import ModelPass, register
 from graphmill.passes.low_precision.markup import operators
 from graphmill.passes.low_precision.markup.restrictions import Restriction, restricted_ports
 from graphmill.passes.low_precision.markup.weights import fault_of_weights, multiplies_activations
 from graphmill.passes.low_precision.toolkit import attributes
+from graphmill.passes.low_precision.toolkit.limits import QUANTIZED_TYPES
 from graphmill.passes.quantization.selection import is_excluded
 
 _CONVERSIONS = (FAKE_QUANTIZE, "QuantizeLinear", "DequantizeLinear", "Cast")
@@ -25,8 +26,9 @@ class MarkupCanBeQuantized(ModelPass):
 
     def run_on_model(self, model: Graph) -> bool:
         changed = False
+        verdict = None if any(map(_is_quantization, model.walk())) else "nothing is quantized"
         for node in model.walk():
-            if node.op not in _CONVERSIONS and (reason := self._fault(node)):
+            if node.op not in _CONVERSIONS and (reason := verdict or self._fault(node)):
                 changed |= _disable(node) | attributes.set_node_mark(node, "reason", reason)
         return changed
 
@@ -88,6 +90,13 @@ class MarkupQuantizationGranularity(ModelPass):
         for port, restriction in restricted_ports(node, self.restrictions):
             if restriction.granularity or restriction.types is None:
                 yield port, restriction.granularity or "per_tensor"
+
+
+def _is_quantization(node: Node) -> bool:
+    """A Cast of anything but a constant may be the preprocessing of a float model."""
+    if node.op == "Cast":
+        return isinstance(node.inputs[0], Const) and node.inputs[0].dtype in QUANTIZED_TYPES
+    return node.op in _CONVERSIONS
 
 
 def _by_port(node: Node, marks: Iterator[tuple[int, object]]) -> dict[int, object]:
