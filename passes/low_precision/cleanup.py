@@ -12,6 +12,7 @@ from graphmill.passes.low_precision.moving.conditions import (
     per_tensor,
 )
 from graphmill.passes.low_precision.moving.monotone import clip_bounds, clip_integers
+from graphmill.passes.low_precision.toolkit.attributes import is_disabled
 from graphmill.passes.low_precision.toolkit.constants import local_const, varying_axes
 from graphmill.passes.low_precision.toolkit.dequantization import (
     fits_one_node,
@@ -70,8 +71,10 @@ def _could_be_one_node(value: Value) -> bool:
 
 
 @rule(op.Mul(...).where(_could_be_one_node), may_grow=True)
-def join_dequantization(m: Match) -> Value:
+def join_dequantization(m: Match) -> Value | Decline:
     """Cast, Sub and Mul of integers -> DequantizeLinear"""
+    if is_disabled(m.root):
+        return Decline("the operator must read floats")
     view = get_dequantization(m.root.output)
     return make_dequantization(m, view.data, view.scale, view.zero_point, dtype=view.output.dtype)
 

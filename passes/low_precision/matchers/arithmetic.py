@@ -27,8 +27,10 @@ _FQ = op[FAKE_QUANTIZE]
 
 
 @rule(_FQ(op["Mul", "Div"](...).named("product").single_use(), ...))
-def mul_fq(m: Match, product: Node) -> Value:
+def mul_fq(m: Match, product: Node) -> Value | Decline:
     """FakeQuantize(x * c) -> FakeQuantize(x) with the input limits / c"""
+    if are_quantize_and_dequantize_supported_for_multiply(product):
+        return Decline("the factor is the scale of a dequantization")
     (x, c), limits = _factor(product), _unblocked(m.root)
     return _read(m, x, limits.with_input(limits.input_low / c, limits.input_high / c))
 

@@ -156,6 +156,12 @@ def test_unfit_nodes_are_disabled(nodes, reason):
     assert marks.is_disabled(last, 0) == marks.is_disabled(last, 1) == (reason is not None)
 
 
+def test_all_is_disabled_where_nothing_is_quantized():
+    model = parse_model("g (uint8[2] x) => (y) <float s> { f = Cast<to = 1>(x)  y = Mul(f, s) }")
+    run_pass(MarkupCanBeQuantized, model)
+    assert marks.disabled_reason(node(model, "y")) == "nothing is quantized"
+
+
 def test_excluded_nodes_are_disabled():
     model = graph("a = Conv(x, v2)  b = Conv(a, v2)  c = Conv(b, v2)  y = Conv(c, v2)")
     node(model, "a").marks["keep_precision"] = True

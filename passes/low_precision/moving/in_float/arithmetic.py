@@ -15,6 +15,7 @@ from graphmill.passes.low_precision.moving.conditions import (
 )
 from graphmill.passes.low_precision.moving.in_float.units import float_view
 from graphmill.passes.low_precision.moving.monotone import clip_levels
+from graphmill.passes.low_precision.toolkit.attributes import is_disabled
 from graphmill.passes.low_precision.toolkit.constants import is_zero, varying_axes, with_rank
 from graphmill.passes.low_precision.toolkit.dequantization import (
     Dequantization,
@@ -109,6 +110,8 @@ def _spelled_out(m: Match, view: Dequantization, scale: Floats) -> Value:
 @rule(op.Mul(p.x, p.a).named("first").single_use() * p.b, may_grow=True)
 def merge_scales(m: Match, first: Node, a: Const, b: Const) -> Value | Decline:
     """x * a * b -> x * (a * b), as behind an operator that a scale has passed"""
+    if is_disabled(first) or is_disabled(m.root):
+        return Decline("the operator must read floats")
     return optimize_multiplies_after(m, first) or Decline("constant broadcasts")
 
 
