@@ -8,8 +8,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from graphmill.ir import Array, Const, DType, Graph, Node, Value
+from graphmill.ir import Array, Const, Dim, DType, Graph, Node, Value
 from graphmill.ir.builder import Builder
+from graphmill.ir.dims import Expr
 
 PRODUCTS = ("Conv", "Gemm", "MatMul")
 _LARGEST_HEAD = 4 << 20
@@ -144,6 +145,11 @@ def find_heads(model: Graph, layers: Sequence[Layer]) -> set[Node]:
     A model that has no other products has no head.
     """
     batches = {1, *(value.shape[0] for value in model.inputs if value.shape)}
+    names = {name for size in batches if isinstance(size, Expr) for name in size.variables}
+
+    def is_batch(size: Dim) -> bool:
+        # Inputs whose batches have different names leave an expression of them all.
+        return size.variables <= names if isinstance(size, Expr) else size in batches
 
     def is_light(layer: Layer) -> bool:
         shape = layer.input.shape
@@ -151,7 +157,7 @@ def find_heads(model: Graph, layers: Sequence[Layer]) -> set[Node]:
             return False
         axis = layer.input_axis % len(shape)
         rows = [size for index, size in enumerate(shape) if index != axis]
-        return all(size == 1 for size in rows[1:]) and batches.issuperset(rows[:1])
+        return all(size == 1 for size in rows[1:]) and all(map(is_batch, rows[:1]))
 
     light = {layer.node for layer in layers if is_light(layer)}
     heavy = {layer.node for layer in layers} - light

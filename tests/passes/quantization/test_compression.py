@@ -303,3 +303,12 @@ def test_a_convs_matrix_runs_through_the_channels_first():
 def test_only_a_model_with_heavier_layers_has_a_head(form, heads, tmp_path):
     model = Result(INT8, FORMS[form], tmp_path, exclude=("*",)).model
     assert [node.name for node in find_heads(model, find_layers(model))] == heads
+
+
+@pytest.mark.parametrize(("pooling", "heads"), [("Gather", 1), ("Flatten", 0)])
+def test_a_head_has_a_row_for_each_sample_whatever_its_batch_is_called(pooling, heads):
+    rows = {"Gather": "Gather<axis = 1>(h, first)", "Flatten": "Flatten<axis = 2>(h)"}[pooling]
+    model = parse_model(f"""g (float[B,S,8] x, float[C,S,1] mask) => (float[?,2] y)
+        <float[8,8] w, float[8,2] v, int64 first = {{0}}> {{
+        p = MatMul(x, w)  h = Mul(p, mask)  r = {rows}  y = Gemm(r, v) }}""")
+    assert len(find_heads(model, find_layers(model))) == heads
