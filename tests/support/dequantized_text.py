@@ -2,7 +2,7 @@
 
 import numpy as np
 import onnx
-import onnxruntime
+from fake_quantized import run
 
 from graphmill.formats.onnx import to_proto
 from graphmill.passes import Manager, PassContext
@@ -39,10 +39,7 @@ def outputs_of(model, feeds, opset=18):
     """The first output of a text or a graph, with the runtime's optimizer off."""
     proto = parse_proto(model, opset=opset) if isinstance(model, str) else to_proto(model)
     onnx.checker.check_model(proto, full_check=True)
-    options = onnxruntime.SessionOptions()
-    options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
-    options.intra_op_num_threads, options.log_severity_level = 1, 3
-    return onnxruntime.InferenceSession(proto.SerializeToString(), options).run(None, feeds)[0]
+    return run(proto, feeds)[0]
 
 
 def graph_of(nodes, rank=4, constants=""):

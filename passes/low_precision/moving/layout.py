@@ -22,7 +22,6 @@ from graphmill.passes.low_precision.toolkit.constants import (
     is_zero,
 )
 from graphmill.passes.low_precision.toolkit.dequantization import (
-    Dequantization,
     get_dequantization,
 )
 from graphmill.passes.low_precision.toolkit.layers import WEIGHTED_OPS
@@ -76,17 +75,14 @@ def move_through_pad(m: Match) -> list[Value] | Decline:
     if view.axis is not None:
         check_axis(not _is_padded(pad, view.axis, view.data.rank or 0))
     if pad.attrs.string("mode") != "constant":
-        return move_dequantization_after(m, pad, view, value=_level(m, view, 0))
+        unread = m.const(0, like=view.data.dtype) if pad.input("value") else None
+        return move_dequantization_after(m, pad, view, value=unread)
     fill = pad.floats("value", [0])
     level = None if fill is None else snap((fill or [0])[0] / view.scale + view.zero_point)
     is_level = level is not None and check_constant_value_precision(level, view.data.dtype)
     if level is None or not is_level or not is_scalar_like(level):
         return Decline("the padding is not one of the levels")
-    return move_dequantization_after(m, pad, view, value=_level(m, view, level.flat[0]))
-
-
-def _level(m: Match, view: Dequantization, level: float) -> Const:
-    return m.const(level, like=view.data.dtype)
+    return move_dequantization_after(m, pad, view, value=int(level.flat[0]))
 
 
 def _is_padded(pad: Node, axis: int, rank: int) -> bool:

@@ -56,7 +56,7 @@ def move_through_clip(m: Match, x: Value) -> Value | Decline:
     low, high = np.maximum(low, dtype.limits[0]), np.minimum(high, dtype.limits[1])
     if not check_constant_value_precision([low, high], dtype):
         return Decline("a bound is not one of the levels")
-    if (low, high) == dtype.limits:
+    if (float(low), float(high)) == dtype.limits:
         keep_pairs_apart(view, m.root.output.users)
         return x
     return insert_dequantization_after(m, clip_integers(m, view.data, low, high), view)

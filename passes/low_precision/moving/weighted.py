@@ -190,7 +190,7 @@ def _magnitudes(node: Node, w: Dequantization) -> Floats:
     """For each output channel, the sum of `|w - z|`. For an activation it is a bound."""
     axis, shape = weight_axis(node) or 0, w.data.shape or ()
     if not isinstance(w.data, Const):
-        depth = shape[1 - axis]
+        depth = shape[1 - axis] if shape else None
         return np.asarray(_WIDEST_STEP * depth if isinstance(depth, int) else 0, np.float64)
     sums = np.zeros(w.data.shape[axis])
     others = tuple(other for other in range(len(shape)) if other != axis)

@@ -58,7 +58,11 @@ CASES = [
     (normalize_levels, TENSOR, "LayerNormalization<epsilon = 30.0>(x, row, b)"),
     (normalize_levels, TENSOR, "InstanceNormalization<epsilon = 30.0>(x, row, b)"),
     (normalize_levels, TENSOR, "LpNormalization(x)"),
-    (merge_scales, f"{TENSOR}  e = Erf(x)  r = Mul(e, c)", "Mul(r, odd)"),
+    (
+        merge_scales,
+        "x = Cast<to = 1>(q)  e = Transpose<perm = [0, 1, 3, 2]>(x)  r = Mul(e, c)",
+        "Mul(r, odd)",
+    ),
 ]
 
 
@@ -71,6 +75,11 @@ def test_all_of_them_together_come_to_an_end():
     nodes = f"""{TENSOR}  a = Add(x, c)  r = Relu(a)  e = Mul(a, c)  f = Add(e, x)
         g = Mul(f, odd)  p = AveragePool<{PADDED}>(e)  y = Sum(r, g, p)"""
     moved(MoveDequantization, nodes, 4, MORE, float_moves=True)
+
+
+def test_the_factors_of_a_float_graph_stay():
+    text = "g (float[2] x) => (float[2] y) <float a, float b> { r = Mul(x, a)  y = Mul(r, b) }"
+    assert not reasons(MoveDequantization, text, float_moves=True)
 
 
 def test_they_need_asking_for():

@@ -19,6 +19,7 @@ from graphmill.passes.low_precision.toolkit.attributes import is_disabled
 from graphmill.passes.low_precision.toolkit.constants import is_zero, varying_axes, with_rank
 from graphmill.passes.low_precision.toolkit.dequantization import (
     Dequantization,
+    get_dequantization,
     make_dequantization,
 )
 from graphmill.passes.low_precision.toolkit.moves import (
@@ -107,9 +108,14 @@ def _spelled_out(m: Match, view: Dequantization, scale: Floats) -> Value:
     return make_dequantization(m, view.data, scale, view.zero_point, spelled_out=True)
 
 
-@rule(op.Mul(p.x, p.a).named("first").single_use() * p.b, may_grow=True)
+def _comes_from_levels(value: Value) -> bool:
+    views = map(get_dequantization, value.producer.operands if value.producer else ())
+    return any(view.is_spelled_out and view.is_low_precision for view in views)
+
+
+@rule(op.Mul(p.x.where(_comes_from_levels), p.a).named("first").single_use() * p.b, may_grow=True)
 def merge_scales(m: Match, first: Node, a: Const, b: Const) -> Value | Decline:
-    """x * a * b -> x * (a * b), as behind an operator that a scale has passed"""
+    """x * a * b -> x * (a * b), behind an operator that a scale has passed"""
     if is_disabled(first) or is_disabled(m.root):
         return Decline("the operator must read floats")
     return optimize_multiplies_after(m, first) or Decline("constant broadcasts")
