@@ -12,12 +12,12 @@ _SIZE_INPUTS_FROM = {
     **dict.fromkeys(["Reshape", "Expand", "Tile", "Slice", "Split", "Resize", "Upsample"], 1),
     **dict.fromkeys(["Gather", "GatherElements", "GatherND", "TopK"], 1),
 }
-_SIZE_INPUTS = {
+SIZE_INPUTS = {
     "Pad": slice(1, 2),
     "OneHot": slice(0, 2),
     **{name: slice(first, None) for name, first in _SIZE_INPUTS_FROM.items()},
 }
-_LAYERS = ("Conv", "ConvTranspose", "MatMul", "Gemm", "Einsum", "LSTM", "GRU", "RNN")
+LAYERS = ("Conv", "ConvTranspose", "MatMul", "Gemm", "Einsum", "LSTM", "GRU", "RNN")
 
 
 @register
@@ -31,13 +31,13 @@ class MarkPrecisionSensitiveDivides(ModelPass):
 
     def run_on_model(self, model: Graph) -> bool:
         nodes = list(model.walk())
-        pending = [v for n in nodes if n.op in _SIZE_INPUTS for v in n.inputs[_SIZE_INPUTS[n.op]]]
-        seen, changed = _inexact(nodes), False
+        pending = [v for n in nodes if n.op in SIZE_INPUTS for v in n.inputs[SIZE_INPUTS[n.op]]]
+        seen, changed = inexact_values(nodes), False
         while pending:
             if (value := pending.pop()) is None or value in seen:
                 continue
             seen.add(value)
-            pending += _sources(value)
+            pending += sources_of(value)
             node = value.produced_by("Div")
             if node is None or not value.dtype.is_float or "keep_precision" in node.marks:
                 continue
@@ -47,15 +47,15 @@ class MarkPrecisionSensitiveDivides(ModelPass):
         return changed
 
 
-def _inexact(nodes: list[Node]) -> set[Value]:
+def inexact_values(nodes: list[Node]) -> set[Value]:
     values: set[Value] = set()
     for node in nodes:
-        if node.op in _LAYERS or not values.isdisjoint(node.inputs):
+        if node.op in LAYERS or not values.isdisjoint(node.inputs):
             values.update(value for value in node.outputs if value.dtype.is_float)
     return values
 
 
-def _sources(value: Value) -> Iterator[Value]:
+def sources_of(value: Value) -> Iterator[Value]:
     node = value.producer
     if node is None and value in value.graph.inputs:
         node = value.graph.owner

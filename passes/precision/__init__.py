@@ -1,0 +1,1 @@
+"""Changing the element types that a model computes in and stores."""
