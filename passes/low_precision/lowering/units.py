@@ -52,7 +52,7 @@ class Unit:
 def dequantized(value: Value) -> Dequantization | None:
     """The view of a DequantizeLinear with constant parameters, in whichever graph it stands."""
     node = value.produced_by("DequantizeLinear")
-    return node and linear_parameters(node)
+    return linear_parameters(node) if node else None
 
 
 def find_unit(node: Node) -> Unit:
