@@ -92,8 +92,6 @@ def clip_quantize(m: Match, x: Value, clip: Node) -> Value | Decline:
 
 
 def _operands(node: Node) -> tuple[Value, Floats]:
-    if are_quantize_and_dequantize_supported_for_multiply(node):
-        raise Decline("the Mul is part of a dequantization")
     if (operands := normalize_dequantization(node)) is None:
         raise Decline("no constant operand of the data's shape")
     return operands

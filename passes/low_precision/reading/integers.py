@@ -19,6 +19,7 @@ from graphmill.passes.low_precision.toolkit.dequantization import (
     make_dequantization,
     normalize_dequantization_shape,
 )
+from graphmill.passes.low_precision.toolkit.moves import move_dequantization_before
 
 _MOVING = (
     *("Identity", "Reshape", "Flatten", "Squeeze", "Unsqueeze", "Transpose", "Expand", "Tile"),
@@ -140,6 +141,9 @@ def _follows_quantizer(node: Node) -> bool:
 
 
 def _on_floats(m: Match, node: Node, view: Dequantization) -> Node:
+    plain = node.op not in (*_DATA_SLOTS, "Max", "Min", "Clip", "Relu")
+    if plain and (moved := move_dequantization_before(m, view)) and moved.producer:
+        return moved.producer
     real, inputs = view.output.dtype, list(node.inputs)
 
     def number(q: Floats | int) -> Value:

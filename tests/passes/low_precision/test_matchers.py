@@ -69,7 +69,7 @@ def test_mul_fq():
 
 def test_mul_fq_leaves_a_dequantization_whole():
     nodes = f"f = Cast<to=1>(w) a = Mul(f, t) {PAIR}"
-    declines("mul-fq", "the Mul is part of a dequantization", "int8[1,2,3] w", nodes)
+    declines("mul-fq", "the factor is the scale of a dequantization", "int8[1,2,3] w", nodes)
 
 
 def test_add_fq():
