@@ -49,10 +49,10 @@ class Observer:
     def _see_patches(self, array: Array, conv: Node) -> None:
         rank, groups = array.ndim - 2, conv.attrs.int("group")
         windows = _windows(array, conv)
-        sums = windows
-        for _ in range(rank):  # An axis at a time is many times faster than all at once.
-            sums = sums.sum(axis=2)
-        self._patch_sum = self._patch_sum + sums.sum(axis=0, dtype=np.float64).reshape(groups, -1)
+        # A tap at a time is many times faster than one sum with the small kernel axes innermost.
+        taps = [windows[..., *tap] for tap in np.ndindex(windows.shape[2 + rank :])]
+        sums = np.stack([np.einsum(tap, range(2 + rank), [1]) for tap in taps], axis=-1)
+        self._patch_sum = self._patch_sum + sums.astype(np.float64).reshape(groups, -1)
         self._patch_count += len(array) * math.prod(windows.shape[2 : 2 + rank])
         if self._covariance:
             self._covariance.see(np.moveaxis(windows, 1, 1 + rank), leading=1 + rank, groups=groups)
