@@ -20,13 +20,13 @@ class LowPrecision(Composite):
     restrictions: tuple[Restriction, ...] = ()
     """They replace the defaults of the same ports: `[{op: Conv, ports: [0], types: [int8]}]`."""
     exclude: tuple[str, ...] = ()
-    """Nodes that are left as they are: globs on their names, or operator types."""
+    """Nodes that stay in float: globs on their names, or operator types."""
     float_moves: bool | None = None
     """Also move scales behind operators that run in float. By default only for `integer`."""
     requantize: bool = False
     """Align and copy the quantizers that the model came with, too. That changes its results."""
     symmetric: bool = False
-    """Write int8 with zero points of 0 where the intervals allow it, as TensorRT requires."""
+    """Write int8 with zero points of 0, as TensorRT requires. All intervals must be symmetric."""
 
     def steps(self) -> Sequence[Step]:
         float_moves = self.form == "integer" if self.float_moves is None else self.float_moves

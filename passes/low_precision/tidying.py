@@ -4,6 +4,7 @@ from graphmill.ir import Const, Graph, Node, Value
 from graphmill.passes import ModelPass, register
 from graphmill.passes.low_precision.markup.operators import passes_integers
 from graphmill.passes.low_precision.toolkit.dequantization import get_dequantization_below
+from graphmill.passes.low_precision.toolkit.limits import QUANTIZED_TYPES
 
 _SUFFIXES = {"QuantizeLinear": "quantized", "DequantizeLinear": "dequantized"}
 _PARAMETERS = {1: "scale", 2: "zero_point"}
@@ -29,17 +30,22 @@ class TidyQuantization(ModelPass):
 
 
 def _conversions(model: Graph) -> set[Node]:
-    """Each QuantizeLinear, and what passes on or dequantizes its integers."""
+    """Each QuantizeLinear with what passes on or dequantizes its integers, and Casts of weights."""
     made: set[Node] = set()
     for node in model.walk():
         source = node.operands[0].producer if node.operands else None
         reads_integers = source in made and node.operands[0].dtype.is_integer
         if node.op == "QuantizeLinear" or (reads_integers and passes_integers(node)):
             made.add(node)
-        elif reads_integers and node.op in ("DequantizeLinear", "Cast"):
+        elif (reads_integers and node.op in ("DequantizeLinear", "Cast")) or _casts_weights(node):
             made.add(node)
             made.update(_arithmetic_after(node))
     return made
+
+
+def _casts_weights(node: Node) -> bool:
+    data = node.input(0) if node.op == "Cast" else None
+    return isinstance(data, Const) and data.dtype in QUANTIZED_TYPES
 
 
 def _arithmetic_after(node: Node) -> tuple[Node, ...]:

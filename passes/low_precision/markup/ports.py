@@ -10,6 +10,10 @@ from graphmill.passes.low_precision.markup import operators
 from graphmill.passes.low_precision.markup.restrictions import Restriction, restricted_ports
 from graphmill.passes.low_precision.markup.weights import fault_of_weights, multiplies_activations
 from graphmill.passes.low_precision.toolkit import attributes
+from graphmill.passes.low_precision.toolkit.dequantization import (
+    are_quantize_and_dequantize_supported_for_multiply,
+    are_quantize_and_dequantize_supported_for_subtract,
+)
 from graphmill.passes.low_precision.toolkit.limits import QUANTIZED_TYPES
 from graphmill.passes.quantization.selection import is_excluded
 
@@ -33,6 +37,8 @@ class MarkupCanBeQuantized(ModelPass):
         return changed
 
     def _fault(self, node: Node) -> str | None:
+        if _is_in_dequantization(node):
+            return None
         if "keep_precision" in node.marks:
             return "it is marked keep_precision"
         if is_excluded(node, self.exclude) or self.transformation_callback(node):
@@ -57,6 +63,8 @@ class MarkupPrecisions(ModelPass):
     def _mark(self, node: Node) -> bool:
         if not operators.lets_dequantization_move(node):
             return _disable(node)
+        if _is_in_dequantization(node):
+            return False
         changed = False
         for port, types in _by_port(node, self._types(node)).items():
             if not attributes.is_disabled(node, port):
@@ -90,6 +98,13 @@ class MarkupQuantizationGranularity(ModelPass):
         for port, restriction in restricted_ports(node, self.restrictions):
             if restriction.granularity or restriction.types is None:
                 yield port, restriction.granularity or "per_tensor"
+
+
+def _is_in_dequantization(node: Node) -> bool:
+    """What holds for a Sub or a Mul does not hold for a part of a DequantizeLinear."""
+    if node.op == "Sub":
+        return are_quantize_and_dequantize_supported_for_subtract(node)
+    return are_quantize_and_dequantize_supported_for_multiply(node)
 
 
 def _is_quantization(node: Node) -> bool:

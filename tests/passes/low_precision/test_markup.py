@@ -146,7 +146,10 @@ def test_granularity():
             "f = Cast<to = 1>(w2)  d = Sub(f, s)  v = Mul(d, s)  y = Conv(x, v)",
             "the zero point of its weights is no integer",
         ),
-        ("n = NonZero(x)  k = Reshape(n, flat)  u = Reshape(x, k)  y = Concat<axis = 0>(u, u)", "its rank is unknown"),
+        (
+            "n = NonZero(x)  k = Reshape(n, flat)  u = Reshape(x, k)  y = Concat<axis = 0>(u, u)",
+            "its rank is unknown",
+        ),
     ],
 )
 def test_unfit_nodes_are_disabled(nodes, reason):
@@ -160,6 +163,13 @@ def test_all_is_disabled_where_nothing_is_quantized():
     model = parse_model("g (uint8[2] x) => (y) <float s> { f = Cast<to = 1>(x)  y = Mul(f, s) }")
     run_pass(MarkupCanBeQuantized, model)
     assert marks.disabled_reason(node(model, "y")) == "nothing is quantized"
+
+
+def test_a_spelled_out_dequantization_is_never_excluded():
+    model = marked(
+        "f = Cast<to = 1>(w2)  d = Sub(f, s)  v = Mul(d, s)  y = Mul(v, v)", exclude=("Sub", "Mul")
+    )
+    assert [marks.is_disabled(node(model, name)) for name in "dvy"] == [False, False, True]
 
 
 def test_excluded_nodes_are_disabled():
