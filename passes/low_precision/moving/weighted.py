@@ -27,6 +27,7 @@ from graphmill.passes.low_precision.toolkit.dequantization import (
 )
 from graphmill.passes.low_precision.toolkit.layers import (
     get_groups_count,
+    get_input_channels_count,
     get_output_channels_count,
     weight_axis,
 )
@@ -84,7 +85,7 @@ def group_scales_into_weights(m: Match) -> Value | Decline:
     """Conv(q * sx, w * sw) -> Conv(q, w * (sx * sw)), where each group has one sx"""
     x, w = movable_view(m.root), _weights(m.root)
     groups, channels = get_groups_count(m.root), get_output_channels_count(m.root)
-    if x.zero_point.ndim or not channels:
+    if x.zero_point.ndim or not channels or x.scale.size != get_input_channels_count(m.root):
         return Decline("the parameters are not per tensor")
     scales = x.scale.reshape(groups, -1)
     if np.any(scales != scales[:, :1]):

@@ -14,7 +14,7 @@ from graphmill.passes import LowPrecision, PrepareQuantization, ReadQuantization
 from graphmill.passes.low_precision.markup.restrictions import Restriction
 from graphmill.runtime.executed import executed_layers
 from graphmill.runtime.session import open_session
-from graphmill.testing import parse_proto
+from graphmill.testing import parse_model, parse_proto
 
 FORMS = ["qdq", "qoperator", "integer"]
 LAYERS = {
@@ -89,7 +89,15 @@ def test_pairs_in_a_row_stay_apart_on_a_second_run():
     n = Network()
     first = lowered(n.model(n.quantize(n.quantize("x")), networks.IMAGE))
     assert lowered(first) == first
-    run_pass(ReadQuantization, model := from_proto(first))
+
+
+def test_a_spelled_out_scale_stays_out_of_the_next_quantizer():
+    model = parse_model("""g (float[4] x) => (uint8[4] q, float[4] y)
+        <float s = {0.1}, float t = {0.03}> {
+            q = QuantizeLinear(x, s)  f = Cast<to = 1>(q)  v = Mul(f, s)
+            r = QuantizeLinear(v, t)  y = DequantizeLinear(r, t)
+        }""")
+    run_pass(ReadQuantization, model)
     record = run_pass(PrepareQuantization, model)
     assert "the factor is the scale of a dequantization" in record.declined["mul-fq"]
 
