@@ -18,8 +18,8 @@ from graphmill.passes.quantization.storage import INT4_BLOCK, int8_blocks, named
 from graphmill.passes.quantization.weights import Weight
 from graphmill.runtime.statistics import Statistics
 
-_LARGE_TABLE = 1 << 20
-"""A smaller table, such as one of positions, is too little of the file to pay for its noise."""
+_LARGE_TABLE = 0.5
+"""Nothing compensates a table's errors, so it gets 4 bits only above this share of the weights."""
 _FEWEST_CHANNELS = 16
 """A Conv with fewer is a first or a depthwise one: small, and sensitive."""
 
@@ -86,8 +86,9 @@ def _needs_int8(weight: Weight, is_head: bool) -> str:
         return "not a plain product or table"
     if weight.lookups and weight.layers:
         return "a table that is also a layer's weights"
-    if weight.lookups and constant.size < _LARGE_TABLE:
-        return "a small table"
+    all_bytes = constant.graph.header.source_bytes
+    if weight.lookups and constant.tensor.nbytes <= _LARGE_TABLE * all_bytes:
+        return "a table that is the lesser part of the weights"
     if terms < INT4_BLOCK or terms % 2:
         return "its sums do not divide into blocks"
     if constant.rank > 2 and constant.shape[1] < _FEWEST_CHANNELS:

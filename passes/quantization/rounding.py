@@ -150,7 +150,7 @@ def noise_share(
 
 
 def _feedback(covariance: Array, order: Array, damping: float) -> Array:
-    """Row k holds U[:, k], for the inputs in this order."""
+    """Row k starts with U[:k, k], for the inputs in this order, from a Cholesky factor."""
     backwards = order[::-1]
     damped = covariance.take(backwards, axis=0).take(backwards, axis=1)
     variance = np.diagonal(damped).copy()
@@ -158,9 +158,13 @@ def _feedback(covariance: Array, order: Array, damping: float) -> Array:
     # An input that the samples hardly move must not soak up the errors of the others.
     floor = 0.1 * np.median(live) if live.size else 1.0
     np.fill_diagonal(damped, variance + damping * (np.abs(variance) + floor))
-    factor = np.linalg.cholesky(damped)
-    factor /= np.diagonal(factor).copy()
-    return np.ascontiguousarray(factor[::-1, ::-1].T, np.float32)
+    # NumPy's own factorization works in float64, and takes several times as long.
+    for start in range(0, len(damped), _PANEL):
+        panel = slice(start, start + _PANEL)
+        rest = damped[panel, start:] - damped[:start, panel].T @ damped[:start, start:]
+        damped[panel, start:] = np.linalg.inv(np.linalg.cholesky(rest[:, :_PANEL])) @ rest
+    damped /= np.diagonal(damped).copy()[:, None]
+    return np.ascontiguousarray(damped[::-1, ::-1], np.float32)
 
 
 def _blocks(matrix: Array, block_size: int) -> Array:

@@ -10,7 +10,6 @@ from single_pass import operators, run_pass
 
 from graphmill.formats.onnx import from_proto, write_model
 from graphmill.passes import CommonOptimizations, Manager, PassContext, find_pass
-from graphmill.passes.quantization import int4
 from graphmill.passes.quantization.layers import Layer, find_heads, find_layers
 from graphmill.testing import parse_model, parse_proto
 
@@ -123,7 +122,7 @@ class Result:
 
 
 @ALL
-@pytest.mark.parametrize("samples", [0, 4])
+@pytest.mark.parametrize("samples", [pytest.param(0, marks=pytest.mark.slow), 4])
 @pytest.mark.parametrize("form", FORMS)
 def test_every_form_is_compressed_and_stays_accurate(kind, form, samples, tmp_path):
     result = Result(kind, FORMS[form], tmp_path, samples)
@@ -227,11 +226,10 @@ def test_an_empty_input_gives_an_empty_output(kind, tmp_path):
     assert result.session.run(None, feeds(result.source, 0, (2, 0)))[0].shape == (2, 0, 50)
 
 
-def test_a_large_table_takes_four_bits_and_a_head_eight(tmp_path, monkeypatch):
-    monkeypatch.setattr(int4, "_LARGE_TABLE", 1000)
-    result = Result(INT4, ENCODER, tmp_path)
+def test_a_large_table_takes_four_bits_and_a_head_eight(tmp_path):
+    result = Result(INT4, ENCODER.replace("float[50,", "float[100,"), tmp_path)
     assert result.sqnr() > 16
-    assert max(value.size for value in result.constants("uint8")) == 50 * 64
+    assert max(value.size for value in result.constants("uint8")) == 100 * 64
     assert result.layers["head"]["reason"] == "8 bits: a classifier head"
 
 
