@@ -21,6 +21,10 @@ _CROSSED = frozenset(
 """The runtime removes these, or copies a neighbouring quantization to their other side."""
 _ABSORBED = _CROSSED | {"Add", "Mul", "BatchNormalization", "Relu", "Clip"}
 """What may vanish between a product and a quantizer."""
+_GEMM_ACTIVATIONS = frozenset(
+    {"Relu", "LeakyRelu", "ThresholdedRelu", "Elu", "Selu", "Softplus"}
+    | {"Sigmoid", "HardSigmoid", "Tanh", "Softsign"}
+)
 _WEIGHT_PORTS = {"MatMulInteger": 1, "QLinearConv": 3, "QLinearMatMul": 3}
 
 
@@ -64,6 +68,13 @@ def shield_from_sum(unit: Unit) -> bool:
     else:
         return False
     return True
+
+
+def would_join_activation(unit: Unit) -> bool:
+    """Whether, without a quantizer, the runtime makes a float Gemm of it and its activation."""
+    is_gemm = unit.node.op == "Gemm" or (unit.node.op == "MatMul" and unit.bias is not None)
+    user = unit.nodes[-1].output.only_user
+    return is_gemm and unit.x.data.rank == 2 and user is not None and user.op in _GEMM_ACTIVATIONS
 
 
 def would_merge_pairs(quantizer: Node) -> bool:

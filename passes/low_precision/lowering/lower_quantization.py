@@ -146,6 +146,10 @@ class LowerQuantization(ModelPass):
                 note("ConvInteger is written, which onnxruntime runs slower than a float Conv")
             forms.write_integer(unit, self.context)
             return "integer", True
+        if quantizer is None and not self.symmetric and loading.would_join_activation(unit):
+            note("some layers have the integer form: a Gemm before an activation would stay float")
+            forms.write_integer(unit, self.context)
+            return "integer", True
         _require_fusion(unit, quantizer)
         if loading.shield_from_sum(unit):
             unit = find_unit(node)
