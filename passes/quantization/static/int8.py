@@ -91,6 +91,8 @@ class PlaceQuantizers(Compression):
         plan, m = self._plans.pop(layer.node), Builder(layer.node.graph)
         rounded = _round(layer, plan, seen)
         if plan.remark:
+            # Or the pipeline would round a pooled input on the grid from before the pool.
+            layer.node.marks["keep_precision"] = True
             replace_layer(m, layer, stored_layer(m, layer, rounded), self)
             return Outcome(rounded.noise, f"only the weights: {plan.remark}")
         name, scale = layer.weight.name, rounded.grid.scale[0]

@@ -12,7 +12,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from graphmill.ir import Array, Graph, Node, Value, editing
+from graphmill.ir import Array, Graph, Node, Value
 from graphmill.ir.builder import Builder
 from graphmill.passes import PassContext
 from graphmill.passes.quantization.layers import Layer
@@ -114,8 +114,12 @@ def _what_matters(m: Builder, value: Value) -> Value:
 @contextmanager
 def _probing(m: Builder, probes: Sequence[Value]) -> Iterator[None]:
     """The staged nodes are part of the model for this long."""
-    nodes = m.commit(probes, before=None, hint="probe")
+    nodes, constants = m.needed(probes)
+    m.commit(probes, before=None, hint="probe")
     try:
         yield
     finally:
-        editing.remove_dead(nodes)
+        for node in nodes:
+            m.graph.remove(node)
+        for constant in constants:
+            del m.graph.initializers[constant]

@@ -115,6 +115,7 @@ def test_a_residual_network_runs_on_integers(quantize, method):
     result = quantize(uneven(RESIDUAL), method=method)
     assert (result.kernels["QLinearConv"], result.kernels["QLinearAdd"]) == (4, 1)
     assert result.sqnr > 35
+    assert not result.kernels["QGemm"] + result.kernels["QLinearGlobalAveragePool"]
     assert "one row" in result.layers["classifier"]["reason"]
     assert all(layer["quantized"] and 0 < layer["noise"] < 0.01 for layer in result.layers.values())
 
@@ -244,6 +245,11 @@ def test_a_dead_channel_keeps_its_bias(quantize):
     assert result.sqnr > 26
 
 
+def test_a_convolution_that_nothing_reads_does_no_harm(quantize):
+    source = between("v = Relu(u)  unread = Conv(v, z)", ", float[8,8,1,1] z")
+    assert quantize(source, method="mse").sqnr > 26
+
+
 def test_smoothing_tames_outliers(quantize):
     text = """g (float[N,T,8] x) => (float[N,T,16] y) <float[8,16] q, float[8,16] k, float[16] c> {
         u = MatMul(x, q)  v = MatMul(x, k)  w = Add(v, c)  y = Mul(u, w)
@@ -265,6 +271,16 @@ def test_gemm_keeps_its_attributes(quantize, transposed):
     }}"""
     result = quantize(parse_proto(text), normal((8, 8), scale=UNEVEN)[:8] * 3)
     assert result.kernels["QGemm"] == 1
+    assert result.sqnr > 30
+
+
+@pytest.mark.parametrize("activation", ["Relu", "Tanh"])
+def test_every_layer_of_a_perceptron_runs_on_integers(quantize, activation):
+    text = f"""g (float[N,8] x) => (float[N,8] y) <float[8,8] v, float[8,8] w, float[8] c> {{
+        u = Gemm(x, v, c)  a = {activation}(u)  y = Gemm(a, w, c)
+    }}"""
+    result = quantize(parse_proto(text), normal((32, 8)))
+    assert (result.kernels["MatMulInteger"], result.kernels["QGemm"]) == (1, 1)
     assert result.sqnr > 30
 
 
