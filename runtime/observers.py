@@ -195,6 +195,6 @@ def _windows(array: Array, conv: Node) -> Array:
             pads[axis + rank] = total - pads[axis]
     if any(pads):
         array = np.pad(array, [(0, 0), (0, 0), *zip(pads[:rank], pads[rank:], strict=True)])
-    windows: Array = sliding_window_view(array, spans, axis=tuple(range(2, 2 + rank)))  # type: ignore[call-overload]
+    windows: Array = sliding_window_view(array, spans, axis=tuple(range(2, 2 + rank)))
     steps = [slice(None, None, step) for step in (1, 1, *strides, *dilations)]
     return windows[tuple(steps)]
