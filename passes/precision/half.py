@@ -54,7 +54,11 @@ class ConvertFP32ToFP16(ModelPass, name="convert-fp32-to-fp16"):
         return RetypedInterface({DType.FLOAT: DType.FLOAT16})
 
     def run_on_model(self, model: Graph) -> bool:
-        layers = {node: weights for node in model.walk() if (weights := weights_of(node))}
+        layers = {
+            node: held
+            for node in model.walk()
+            if (held := weights_of(node)) and held[0].dtype is DType.FLOAT
+        }
         changed = not self.weights_only and tame_masks(model, self._stays, self)
         manager = Manager(self.get_pass_config())
         manager.set_per_pass_validation(False)

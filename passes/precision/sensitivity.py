@@ -216,7 +216,8 @@ def _is_tiny(value: Value, ranges: _Ranges) -> bool:
 
 
 def _large(nodes: list[Node], ranges: _Ranges) -> list[Value]:
-    large = {v: None for v, (low, high) in ranges.items() if max(-low, high) > HALF_LIMIT}
+    # A NaN hides the true range, so it counts as large.
+    large = {v: None for v, (lo, hi) in ranges.items() if not -HALF_LIMIT <= lo <= hi <= HALF_LIMIT}
     for node in nodes:
         reads = [v for slot, v in enumerate(node.inputs) if not _is_far_bound(node, slot)]
         reads += [value for body in node.bodies for value in body.outputs]
