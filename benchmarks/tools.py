@@ -50,19 +50,19 @@ class Cost:
 def run_peer(peer: str, source: Path, target: Path) -> Cost:
     """One process for one model, as in a loop over a folder. A failure leaves no target."""
     program = f"import sys\nsource, target = sys.argv[1:]\n{PEERS[peer]}"
-    return _measure(["-c", program, str(source), str(target)])
+    return measure(["-c", program, str(source), str(target)])
 
 
 def run_graphmill(zoo: Path, out: Path, home: Path, flags: Sequence[str]) -> Cost:
     command = ["-m", "graphmill", "optimize", str(zoo), str(out), *flags]
-    return _measure(command, GRAPHMILL_HOME=str(home), PREFECT_API_URL="")
+    return measure(command, GRAPHMILL_HOME=str(home), PREFECT_API_URL="")
 
 
 def empty_cache(home: Path) -> None:
     shutil.rmtree(home / "cache", ignore_errors=True)
 
 
-def _measure(arguments: Sequence[str], **variables: str) -> Cost:
+def measure(arguments: Sequence[str], **variables: str) -> Cost:
     environment = {**os.environ, "ORT_DISABLE_TELEMETRY": "1", "DO_NOT_TRACK": "1", **variables}
     # A child starts with its parent's peak, so a small process in between does the measuring.
     meter = (

@@ -1,0 +1,1 @@
+"""The precisions and their peers, on labelled data."""
