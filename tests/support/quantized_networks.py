@@ -1,8 +1,12 @@
 """Small networks in the Q/DQ form that quantizers write, with activations of about unit size."""
 
+import json
+
 import numpy as np
 import onnx
 from text_models import parse
+
+from graphmill.ir.tables import from_tables, to_tables
 
 
 class Network:
@@ -124,3 +128,11 @@ def captured(n):
     positive = n.op("Greater", n.op("ReduceMax<keepdims = 0>", "x"), n.const(0))
     first, second = (n.body(lambda: n.quantize(n.conv(x)), name) for name in ("first", "second"))
     return n.model(n.op(f"If<then_branch = {first}, else_branch = {second}>", positive), IMAGE)
+
+
+def reloaded(model):
+    """A graph as the next task of a build gets it."""
+    tables = to_tables(model)
+    files = {name: tables.file(name) for name in tables.columns}
+    weights = {payload.digest: payload for payload in tables.weights}
+    return from_tables(json.loads(json.dumps(tables.header)), files, weights)

@@ -4,13 +4,22 @@ import numpy as np
 import onnx
 import pytest
 import quantized_networks as networks
-from quantized_networks import Network
+from quantized_networks import Network, reloaded
 from single_pass import operators, run_pass
 from text_models import noise
 
 from graphmill import optimize_model
 from graphmill.formats.onnx import from_proto, to_proto
-from graphmill.passes import LowPrecision, PrepareQuantization, ReadQuantization, TidyQuantization
+from graphmill.passes import (
+    LowPrecision,
+    PassConfig,
+    PassContext,
+    PrepareQuantization,
+    ReadQuantization,
+    Step,
+    TidyQuantization,
+)
+from graphmill.passes.framework.composite import expand
 from graphmill.passes.low_precision.markup.restrictions import Restriction
 from graphmill.runtime.executed import executed_layers
 from graphmill.runtime.session import open_session
@@ -181,3 +190,12 @@ def test_int8_activations_on_request(options, output):
     source = n.model(n.quantize(n.conv(n.quantize("x", 0.03, 128)), 0.03, 128), networks.IMAGE)
     result = lowered(source, **options)
     assert zero_points(result) == [("int8", 0), output]
+
+
+def test_the_steps_give_the_same_bytes_across_the_tables():
+    source = networks.branches(Network(np.int8))
+    model = from_proto(source)
+    for step in expand(Step.of(LowPrecision, requantize=True), PassConfig()):
+        step.run(model, PassContext())
+        model = reloaded(model)
+    assert to_proto(model) == lowered(source, requantize=True)

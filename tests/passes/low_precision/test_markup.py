@@ -1,11 +1,10 @@
-import json
-
 import pytest
+from quantized_networks import reloaded
 from single_pass import run_pass
 
 from graphmill.ir import DType
 from graphmill.ir.fake_quantize import FAKE_QUANTIZE
-from graphmill.ir.tables import from_tables, graph_digest, to_tables
+from graphmill.ir.tables import graph_digest
 from graphmill.passes import (
     AlignQuantizationIntervals,
     AlignQuantizationParameters,
@@ -55,12 +54,6 @@ def node(model, output):
 def marked(nodes, **options):
     run_pass(MarkupOptimizations, model := graph(nodes), **options)
     return model
-
-
-def reloaded(model):
-    tables = to_tables(model)
-    files = {name: tables.file(name) for name in tables.columns}
-    return from_tables(json.loads(json.dumps(tables.header)), files, {})
 
 
 def imported(nodes):
