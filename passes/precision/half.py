@@ -36,7 +36,7 @@ class ConvertFP32ToFP16(ModelPass, name="convert-fp32-to-fp16"):
 
     A region without a layer or a large constant stays too, since it would only gain Casts, and so
     do the ports of bodies. A layer that stays for its range still stores its weights as float16.
-    Hugely negative constants that only mask a Softmax become -10000.
+    Hugely negative constants that only replace the scores of a Softmax become -10000.
     """
 
     properties = PassProperty.CHANGES_INTERFACE | PassProperty.CHANGE_DYNAMIC_STATE

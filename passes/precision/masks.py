@@ -12,12 +12,12 @@ from graphmill.passes.precision.sensitivity import VIEWS
 from graphmill.passes.precision.tensors import HALF_LIMIT, finite_range
 
 _MASKED = -1e4
-"""Its exponential is 0, and a sum of three still counts as fitting."""
-_CARRIERS = (*VIEWS, "Where", "Add", "Slice", "Gather", "Concat", "Tile", "Trilu", "Max", "Clip")
+# Not Add: the lowest float absorbs the scores of a fully masked row, and -10000 does not.
+_CARRIERS = (*VIEWS, "Where", "Slice", "Gather", "Concat", "Tile", "Trilu")
 
 
 def tame_masks(model: Graph, stays: Callable[[Node], bool], by: PassBase) -> bool:
-    """Replace hugely negative numbers that only ever end in a Softmax. True if there were any."""
+    """Replace hugely negative numbers that only stand in for Softmax scores. True if there were any."""
     changed = False
     for value in [value for graph in model.graphs() for value in graph.values()]:
         fill = value.produced_by("ConstantOfShape")
@@ -51,13 +51,12 @@ def _only_masks(start: Value, stays: Callable[[Node], bool]) -> bool:
     while pending:
         if (value := pending.pop()).is_output:
             return False
-        for user, slot in value.uses:
+        for user in value.users:
             if stays(user):
                 return False
-            if user.op in ("Softmax", "Shape") or (user.op, slot) == ("Attention", 3):
+            if user.op in ("Softmax", "Shape"):
                 continue
-            carries = user.op in _CARRIERS or (user.op == "Mul" and value is start)
-            if not carries or user.output.dtype is not DType.FLOAT:
+            if user.op not in _CARRIERS or user.output.dtype is not DType.FLOAT:
                 return False
             if user.output not in seen:
                 seen.add(user.output)

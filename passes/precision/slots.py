@@ -48,6 +48,9 @@ def movable_slots(node: Node, source: DType, target: DType) -> Slots | None:
         return Slots(tuple(slot for slot in inputs if slot or not has_count), outputs)
     if node.bodies or not (inputs or outputs):
         return None
+    # The runtime's detour through float32 fails for a generator that is told to give float16.
+    if target is DType.FLOAT16 and TYPE_ATTRIBUTES.get(node.op) in ("dtype", "output_datatype"):
+        return None
 
     schema, name = node.schema.onnx, f"tensor({target})"
     formals = {slot: _formal(schema.inputs, slot) for slot in inputs}

@@ -28,3 +28,10 @@ def test_trap_is_correct_in_float16(name, optimized, measured):
     judge(trap, result, rtol=0.02)
     weight = max(result.graph.initializer, key=lambda tensor: math.prod(tensor.dims))
     assert weight.data_type == onnx.TensorProto.FLOAT16
+
+
+def test_a_fully_masked_row_keeps_its_mean():
+    trap = load_trap(next(path for path in TRAPS if path.stem == "attention_near_miss"))
+    model = from_proto(trap.model)
+    Step.of("convert-fp32-to-fp16").run(model, PassContext())
+    judge(trap, to_proto(model), rtol=0.02)

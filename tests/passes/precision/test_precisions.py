@@ -131,10 +131,10 @@ def test_fragile_forms_stay_without_samples(nodes):
 
 
 def test_a_mask_comes_into_range():
-    nodes = "b = Greater(h, zero)  m = Where(b, zero, low)  s = Add(h, m)  y = Softmax(s)"
+    nodes = "b = Greater(h, zero)  s = Where(b, h, low)  y = Softmax(s)"
     text = LAYER % (", float zero = {0}, float low = {-3e38}", nodes)
     result, model, _ = convert(text, HALF, X)
-    assert types(model)["Add"] == "float16"
+    assert types(model)["Where"] == "float16"
     assert min(onnx.numpy_helper.to_array(t).min() for t in result.graph.initializer) == -1e4
 
 
@@ -159,3 +159,10 @@ def test_no_weight_cast_is_left(to, stored):
     [weight] = result.graph.initializer
     assert weight.data_type == stored
     assert [node.op_type for node in result.graph.node if weight.name in node.input] == ["MatMul"]
+
+
+def test_a_generator_without_a_float16_kernel_stays():
+    text = "g (float[2] x) => (float[2] y) { r = RandomUniform<shape = [2]>()  y = Add(x, r) }"
+    result, model, _ = convert(text, "convert-precision", precisions={"float32": "float16"})
+    assert (types(model)["RandomUniform"], types(model)["Add"]) == ("float", "float16")
+    session(result)
