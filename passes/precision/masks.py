@@ -17,7 +17,7 @@ _CARRIERS = (*VIEWS, "Where", "Slice", "Gather", "Concat", "Tile", "Trilu")
 
 
 def tame_masks(model: Graph, stays: Callable[[Node], bool], by: PassBase) -> bool:
-    """Replace hugely negative numbers that only stand in for Softmax scores. True if there were any."""
+    """Replace hugely negative numbers that only stand in for Softmax scores. True if any did."""
     changed = False
     for value in [value for graph in model.graphs() for value in graph.values()]:
         fill = value.produced_by("ConstantOfShape")
