@@ -37,7 +37,8 @@ def smoothing_factors(
         return float(of_input + _COMPENSATED * weight_steps * (variance / s**2).sum())
 
     candidates = [np.ones_like(peak), *(peak**a / norm ** (1 - a) for a in _EXPONENTS)]
-    return min(((s / np.median(s)).astype(np.float32) for s in candidates), key=noise)
+    best: Array = min(((s / np.median(s)).astype(np.float32) for s in candidates), key=noise)
+    return best
 
 
 def input_step(minimum: Array, maximum: Array) -> float:
