@@ -56,6 +56,8 @@ def session(model):
     options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
     options.log_severity_level = 4
     options.intra_op_num_threads = 1
+    # Buffer reuse trusts equal names of dimensions, which these runs make untrue on purpose.
+    options.enable_mem_reuse = False
     return onnxruntime.InferenceSession(proto.SerializeToString(), options)
 
 
