@@ -95,8 +95,10 @@ def pad_avgpool(m: Match, pad: Node, x: Value) -> Value | Decline:
 def pad_maxpool(m: Match, pad: Node, x: Value) -> Value | Decline:
     """MaxPool(Pad(x)) -> MaxPool(x) with wider `pads`, where the padding never wins"""
     pool, fill = m.root, fill_of(pad)
-    if not (fill == -inf or fill <= _lower_bound(x)):
+    if not fill <= (bound := _lower_bound(x)):
         return Decline("the padding could be the maximum")
+    if bound == -inf:  # onnxruntime pads a pool with the lowest finite number, which would win.
+        return Decline("a window could hold only -inf")
     attrs = {**pool.attrs, "auto_pad": None, "pads": _pool_pads(pad, pool)}
     return m.node(pool.op, x, **attrs).output
 

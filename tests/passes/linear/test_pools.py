@@ -35,7 +35,10 @@ def test_padding_joins_a_maximum_only_if_it_never_wins():
         "y = MaxPool<kernel_shape = [3]>(p)",
         "y = MaxPool<kernel_shape = [3], pads = [1, 1]>",
     )
-    frame(pad_maxpool).rewrites("p = Pad(x, sides, low) " + pool, padded + "(x)")
+    frame(pad_maxpool).keeps("p = Pad(x, sides, low) " + pool, "a window could hold only -inf")
+    frame(pad_maxpool).rewrites(
+        "r = Relu(x) p = Pad(r, sides, low) " + pool, f"r = Relu(x) {padded}(r)"
+    )
     frame(pad_maxpool).rewrites("r = Relu(x) p = Pad(r, sides) " + pool, f"r = Relu(x) {padded}(r)")
     frame(pad_maxpool).keeps("p = Pad(x, sides) " + pool, "the padding could be the maximum")
 
