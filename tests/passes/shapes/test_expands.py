@@ -1,5 +1,6 @@
 import pytest
 from graph_text import Frame
+from single_pass import run_pass
 
 from graphmill.passes.shapes.expands import (
     expand_elementwise,
@@ -8,6 +9,7 @@ from graphmill.passes.shapes.expands import (
     uniform_values_neutral,
     uniform_values_view,
 )
+from graphmill.testing import parse_model
 
 CONSTANTS = (
     "float zero = {0}, float two = {2}, int64[2] wide = {1,3}, int64[3] deep = {2,1,1}, "
@@ -109,6 +111,16 @@ def test_the_last_target_covers_the_first():
         "s = Shape(z) f = ConstantOfShape(wide) y = Expand(f, s)",
         "s = Shape(z) y = Expand(zero, s)",
     )
+
+
+@pytest.mark.parametrize("protected", [False, True])
+def test_a_fill_that_must_not_fold_is_not_merged(protected):
+    model = parse_model("""g (float[N,3] z) => (float[N,3] y) <int64[2] wide = {1,3}>
+        { s = Shape(z)  f = ConstantOfShape(wide)  y = Expand(f, s) }""")
+    if protected:
+        model.nodes()[1].marks["no_fold"] = True
+    run_pass(merge_expands, model)
+    assert any(node.op == "ConstantOfShape" for node in model.nodes()) == protected
 
 
 def test_two_dynamic_targets_stay():
