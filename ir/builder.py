@@ -89,6 +89,12 @@ class Builder:
     def _tensor(self, values: ArrayLike, dtype: DType | None) -> Tensor:
         return Tensor.of(values, dtype)
 
+    def cast(self, value: Value, dtype: DType) -> Value:
+        """The value in this type, behind a staged Cast if it has another."""
+        if not dtype:
+            raise NotExpressible("element type is unknown")
+        return value if value.dtype is dtype else self.op.Cast(value, to=int(dtype))
+
     def node(self, op: str, /, *operands: Operand, **parameters: Parameter) -> Node:
         """Stage a node with one output. A parameter that is None is left out."""
         return self.node_with_outputs(1, op, *operands, **parameters)

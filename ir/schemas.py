@@ -41,6 +41,8 @@ REDUCE_OPS = frozenset(
     f"Reduce{kind}"
     for kind in "L1 L2 LogSum LogSumExp Max Mean Min Prod Sum SumSquare".split()  # noqa: SIM905
 )
+VIEW_OPS = ("Reshape", "Flatten", "Squeeze", "Unsqueeze")
+"""They give their first input another shape, and keep its elements in order."""
 
 PARAMETERS: dict[str, tuple[str, ...]] = {
     "Clip": ("min", "max"),

@@ -1,6 +1,7 @@
 """Gathers and scatters whose indices take everything in order, or nothing."""
 
 from graphmill.ir import Dim, Value
+from graphmill.ir.schemas import VIEW_OPS
 from graphmill.passes import Decline, Match, op, p, rule
 
 
@@ -31,7 +32,7 @@ def eliminate_scatter(m: Match, data: Value, indices: Value, updates: Value) -> 
 
 def _counts_up(indices: Value, size: Dim) -> bool:
     """Whether `size` indices into an axis of that size are 0, 1, 2 and so on."""
-    while view := indices.produced_by("Reshape", "Flatten", "Squeeze", "Unsqueeze"):
+    while view := indices.produced_by(*VIEW_OPS):
         indices = view.operands[0]
     if counter := indices.produced_by("Range"):
         return counter.ints("start") == (0,) and counter.ints("delta") == (1,)

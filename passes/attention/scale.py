@@ -5,9 +5,10 @@ from __future__ import annotations
 from math import isfinite
 
 from graphmill.ir import Const, DType, Value
+from graphmill.ir.schemas import VIEW_OPS
 from graphmill.passes import Decline, Match, op, p, rule
 
-_MOVES = ("Reshape", "Flatten", "Squeeze", "Unsqueeze", "Transpose")
+_MOVES = (*VIEW_OPS, "Transpose")
 _PRODUCT = op.MatMul(
     p.q.where(lambda q: not isinstance(q, Const)), p.k.where(lambda k: not isinstance(k, Const))
 )

@@ -43,7 +43,7 @@ def _attention(m: Match, node: Node) -> list[Value]:
     bias = _bias(m, node, q, k)
     masked = capped + bias if bias else capped
     weights = _weights(m, node, masked, bias)
-    y = m.op.MatMul(weights, _cast(m, _repeat_heads(m, v, node, q), q.dtype))
+    y = m.op.MatMul(weights, m.cast(_repeat_heads(m, v, node, q), q.dtype))
     if is_flat:
         y = _join_heads(m, m.op.Transpose(y, perm=_SWAP))
     return [y, k, v, (product, capped, masked, weights)[node.attrs.int("qk_matmul_output_mode", 0)]]
@@ -55,7 +55,7 @@ def _scaled(m: Match, node: Node, q: Value) -> Value:
         return q * node.attrs.float("scale")
     if isinstance(width, int):
         return q * float(width**-0.5)
-    return q / m.op.Sqrt(_cast(m, _size(m, q, 3), q.dtype))
+    return q / m.op.Sqrt(m.cast(_size(m, q, 3), q.dtype))
 
 
 def _repeat_heads(m: Match, x: Value, node: Node, q: Value) -> Value:
@@ -76,7 +76,7 @@ def _bias(m: Match, node: Node, q: Value, k: Value) -> Value | None:
     lowest = m.const(q.dtype.limits[0], like=q.dtype)
     if mask is not None:
         is_boolean = mask.dtype is DType.BOOL
-        mask = m.op.Where(mask, 0, lowest) if is_boolean else _cast(m, mask, q.dtype)
+        mask = m.op.Where(mask, 0, lowest) if is_boolean else m.cast(mask, q.dtype)
         if node.input(6) is not None:  # The mask may end with the last key that is no padding.
             mask = _padded(m, mask, k)
     if not hidden:
@@ -117,8 +117,8 @@ def _hidden_keys(m: Match, node: Node, q: Value, k: Value) -> list[Value]:
 
 def _weights(m: Match, node: Node, scores: Value, bias: Value | None) -> Value:
     dtype = scores.dtype
-    precise = _cast(m, scores, DType(node.attrs.int("softmax_precision", 0) or dtype))
-    weights = _cast(m, m.op.Softmax(precise, axis=3), dtype)
+    precise = m.cast(scores, DType(node.attrs.int("softmax_precision", 0) or dtype))
+    weights = m.cast(m.op.Softmax(precise, axis=3), dtype)
     if bias is None:
         return weights
     if not bias.rank:
@@ -180,7 +180,3 @@ def _positions(m: Match, x: Value, axis: int) -> Value:
     if isinstance(size, int):
         return m.const(np.arange(size), like=DType.INT64)
     return m.op.Range(0, _size(m, x, axis), 1)
-
-
-def _cast(m: Match, x: Value, dtype: DType) -> Value:
-    return x if x.dtype is dtype else m.op.Cast(x, to=int(dtype))

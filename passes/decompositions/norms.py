@@ -6,6 +6,7 @@ from collections.abc import Sequence
 
 from graphmill.ir import Const, DType, Value
 from graphmill.passes import Decline, Match, op, p, rule
+from graphmill.passes.framework.match import known_rank
 from graphmill.passes.framework.matcher import Replacement
 from graphmill.passes.layout.views import view
 from graphmill.passes.linear.affine import batchnorm_affine
@@ -26,7 +27,7 @@ def decompose_norm(m: Match, x: Value, s: Value | None, b: Value | None) -> Repl
         case "LayerNormalization" | "RMSNormalization", Value() as scale, _:
             return _over_last_axes(m, x, scale, b)
         case "InstanceNormalization", Value() as scale, Value() as bias:
-            normalized, _, _ = _standardize(m, x, list(range(2, _rank(x))))
+            normalized, _, _ = _standardize(m, x, list(range(2, known_rank(x))))
             return normalized * _along_channels(m, scale, x) + _along_channels(m, bias, x)
         case "GroupNormalization", Value() as scale, Value() as bias:
             return _over_groups(m, x, scale, bias)
@@ -52,7 +53,7 @@ def decompose_batchnorm(
     if isinstance(gamma, Const) and all(isinstance(v, Const) for v in (beta, mean, var)):
         scale, shift = (m.const(part, like=x) for part in batchnorm_affine(m.root, gamma.size))
     else:
-        gamma, beta, mean, var = (_cast(m, v, x.dtype) for v in (gamma, beta, mean, var))
+        gamma, beta, mean, var = (m.cast(v, x.dtype) for v in (gamma, beta, mean, var))
         scale = gamma / m.op.Sqrt(var + m.root.attrs.float("epsilon"))
         shift = beta - mean * scale
     return x * _along_channels(m, scale, x) + _along_channels(m, shift, x)
@@ -60,22 +61,22 @@ def decompose_batchnorm(
 
 def _over_last_axes(m: Match, x: Value, scale: Value, bias: Value | None) -> Replacement:
     axis = m.root.attrs.int("axis")
-    axes = list(range(axis, 0 if axis < 0 else _rank(x)))
-    wide = _cast(m, x, _stash_type(m, x))
+    axes = list(range(axis, 0 if axis < 0 else known_rank(x)))
+    wide = m.cast(x, _stash_type(m, x))
     if m.root.op == "RMSNormalization":
         normalized = wide / _root_mean_square(m, wide, axes)
-        return _cast(m, normalized, scale.dtype) * scale
+        return m.cast(normalized, scale.dtype) * scale
     normalized, mean, deviation = _standardize(m, wide, axes)
-    y = _cast(m, normalized, x.dtype) * scale
+    y = m.cast(normalized, x.dtype) * scale
     stash = DType(m.root.attrs.int("stash_type"))
-    statistics = [_cast(m, mean, stash), _cast(m, m.op.Reciprocal(deviation), stash)]
+    statistics = [m.cast(mean, stash), m.cast(m.op.Reciprocal(deviation), stash)]
     asked = zip(statistics, m.root.outputs[1:], strict=False)
     return [y + bias if bias else y, *(new if old.is_used else None for new, old in asked)]
 
 
 def _over_groups(m: Match, x: Value, scale: Value, bias: Value) -> Value:
     grouped = m.op.Reshape(x, [0, m.root.attrs.int("num_groups"), -1])
-    y = _cast(m, _standardize(m, _cast(m, grouped, _stash_type(m, x)), [2])[0], x.dtype)
+    y = m.cast(_standardize(m, m.cast(grouped, _stash_type(m, x)), [2])[0], x.dtype)
     if m.opset < 21:  # Scale and bias are for each group, and later for each channel.
         y = y * _along_channels(m, scale, y) + _along_channels(m, bias, y)
         return m.op.Reshape(y, m.op.Shape(x))
@@ -100,20 +101,8 @@ def _stash_type(m: Match, x: Value) -> DType:
     return x.dtype if x.dtype is DType.DOUBLE else DType(m.root.attrs.int("stash_type", 1))
 
 
-def _cast(m: Match, x: Value, dtype: DType) -> Value:
-    if not dtype or not x.dtype:
-        raise Decline("element type is unknown")
-    return x if x.dtype is dtype else m.op.Cast(x, to=dtype)
-
-
 def _along_channels(m: Match, vector: Value, x: Value) -> Value:
-    ones = [1] * (_rank(x) - 2)
+    ones = [1] * (known_rank(x) - 2)
     if isinstance(vector, Const):
         return m.const(vector.tensor.reshaped([vector.size, *ones]), like=vector)
     return view(m, vector, vector.shape and (*vector.shape, *ones))
-
-
-def _rank(x: Value) -> int:
-    if x.rank is None:
-        raise Decline("rank is unknown")
-    return x.rank

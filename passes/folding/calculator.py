@@ -10,13 +10,14 @@ import numpy as np
 
 from graphmill.ir import Const, DType, Graph, Node, Tensor, Value
 from graphmill.ir.dims import static
+from graphmill.ir.schemas import VIEW_OPS
 from graphmill.passes.folding.limits import MAX_HELD_BYTES, CannotFold, check_cost, size_of
 from graphmill.passes.folding.pieces import ELEMENTWISE_OPS, operand_pieces, transposed
 from graphmill.passes.framework.context import PassContext
 from graphmill.runtime.errors import RunError
 from graphmill.runtime.evaluate import evaluate
 
-_VIEWS = frozenset({"Flatten", "Identity", "Reshape", "Squeeze", "Unsqueeze"})
+_VIEWS = frozenset({*VIEW_OPS, "Identity"})
 _ALLOWANCE_BYTES = 256 << 20
 _ALLOWANCE_PER_SOURCE_BYTE = 8
 """All results of one run together, so that a tiny file cannot fill the disk with interim ones."""

@@ -23,6 +23,13 @@ class Decline(Exception):
     """
 
 
+def known_rank(value: Value) -> int:
+    """The rank, for a rule that declines without it."""
+    if value.rank is None:
+        raise Decline("rank is unknown")
+    return value.rank
+
+
 class Match(Builder):
     """What a rule stages reaches the graph only if the rule returns a value."""
 

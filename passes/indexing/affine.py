@@ -8,8 +8,9 @@ import numpy as np
 
 from graphmill.ir import Array, Const, Dim, Node, Shape, Value
 from graphmill.ir.dims import is_nonnegative, minimum, product
+from graphmill.ir.schemas import VIEW_OPS
 from graphmill.passes import Decline
-from graphmill.passes.indexing.cuts import MAX_INDICES, VIEWS, axis_of, cuts_of
+from graphmill.passes.indexing.cuts import MAX_INDICES, axis_of, cuts_of
 
 _MAX_STEPS = 100
 _IRREGULAR = "the indices are no regular grid"
@@ -86,7 +87,7 @@ class IndexReader:
         return self._read_node(node, shape)
 
     def _read_node(self, node: Node, shape: Shape) -> Affine:
-        if node.op in VIEWS:
+        if node.op in VIEW_OPS:
             return self.read(node.operands[0]).reshaped(shape)
         if node.op in ("Expand", "Tile"):
             return self.read(node.operands[0]).broadcast(shape)

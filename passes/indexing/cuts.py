@@ -9,12 +9,12 @@ from graphmill.ir import Dim, Node, Shape, Value
 from graphmill.ir.dims import is_nonnegative, static
 from graphmill.ir.inference.elements import parameter
 from graphmill.ir.inference.slicing import position, static_slice
+from graphmill.ir.schemas import VIEW_OPS
 from graphmill.passes import Decline, Match
 
 END = 2**63 - 1
 MAX_INDICES = 1 << 20
 """No rule reads or makes a larger table of indices."""
-VIEWS = ("Reshape", "Flatten", "Squeeze", "Unsqueeze")
 
 
 class Cut(NamedTuple):
@@ -135,7 +135,7 @@ def element_of(value: Value) -> tuple[Value, int, int] | None:
 
 
 def behind_views(value: Value) -> Value:
-    while node := value.produced_by(*VIEWS):
+    while node := value.produced_by(*VIEW_OPS):
         value = node.operands[0]
     return value
 

@@ -4,10 +4,10 @@ import numpy as np
 
 from graphmill.ir import Array, Const, Node, Value
 from graphmill.ir.dims import static
+from graphmill.ir.schemas import VIEW_OPS
 from graphmill.passes import Decline, Match, op, p, rule
 from graphmill.passes.indexing.cuts import (
     MAX_INDICES,
-    VIEWS,
     axis_of,
     element_of,
     siblings,
@@ -96,7 +96,7 @@ def gathers_to_split(m: Match, x: Value, index: Const) -> Value | Decline:
 
 def _feeds_a_view(value: Value) -> bool:
     user = value.only_user
-    return user is not None and user.op in VIEWS and user.operands[0] is value
+    return user is not None and user.op in VIEW_OPS and user.operands[0] is value
 
 
 def _split_before_transpose(
@@ -169,7 +169,7 @@ def _gather_nd(m: Match, x: Value, indices: Value) -> Value:
     shape = indices.shape or ()
     if m.root.attrs.int("batch_dims", 0):
         raise Decline("the indices may vary along another axis")
-    if shape[-1] == 1 and (unsqueeze := indices.produced_by(*VIEWS)):
+    if shape[-1] == 1 and (unsqueeze := indices.produced_by(*VIEW_OPS)):
         m.must_save(0)
         return m.op.Gather(x, view(m, unsqueeze.operands[0], shape[:-1]), axis=0)
     table = _table(indices)

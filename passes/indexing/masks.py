@@ -1,15 +1,16 @@
 """Multiplications by a mask of 0 and 1 that has been applied already."""
 
 from graphmill.ir import DType, Node, Value
+from graphmill.ir.schemas import VIEW_OPS
 from graphmill.passes import Decline, Match, op, p, rule
-from graphmill.passes.indexing.cuts import VIEWS, axis_of, cuts_of
+from graphmill.passes.indexing.cuts import axis_of, cuts_of
 
 _MAX_DEPTH = 6
 _KEEP_ZERO = ("Neg", "Abs", "Relu", "LeakyRelu", "Tanh")
 
 
 def _is_mask(value: Value) -> bool:
-    while node := value.produced_by(*VIEWS, "Expand", "Transpose"):
+    while node := value.produced_by(*VIEW_OPS, "Expand", "Transpose"):
         value = node.operands[0]
     cast = value.produced_by("Cast")
     return cast is not None and cast.operands[0].dtype is DType.BOOL

@@ -1,9 +1,9 @@
 """Reductions that absorb the view after them, or the reduction or Concat before them."""
 
 from graphmill.ir import Node, Shape, Value
-from graphmill.ir.schemas import REDUCE_OPS
+from graphmill.ir.schemas import REDUCE_OPS, VIEW_OPS
 from graphmill.passes import Decline, Match, op, p, rule
-from graphmill.passes.indexing.cuts import VIEWS, axis_of, behind_views
+from graphmill.passes.indexing.cuts import axis_of, behind_views
 
 _EXTREMES = ("ReduceMin", "ReduceMax")
 _NESTING = (
@@ -12,7 +12,7 @@ _NESTING = (
 ANY_REDUCTION = op[(*sorted(REDUCE_OPS), "ArgMin", "ArgMax")]
 
 
-@rule(op[VIEWS](ANY_REDUCTION(p.x, ...).named("reduction").single_use(), ...))
+@rule(op[VIEW_OPS](ANY_REDUCTION(p.x, ...).named("reduction").single_use(), ...))
 def reduce_view(m: Match, reduction: Node, x: Value) -> Value | Decline:
     """A reduction, then a view that adds or drops the reduced axes -> the other `keepdims`"""
     keep = not reduction.attrs.int("keepdims")

@@ -9,12 +9,13 @@ import numpy as np
 
 from graphmill.ir import Array, Const, Dim, Expr, Node, Value
 from graphmill.ir.dims import exact_quotient, static
+from graphmill.ir.schemas import VIEW_OPS
 from graphmill.passes import Decline, Match, op, p, rule
-from graphmill.passes.indexing.cuts import VIEWS, axis_of, cuts_of, part_of
+from graphmill.passes.indexing.cuts import axis_of, cuts_of, part_of
 from graphmill.passes.layout.views import view
 
 _REORDERING = ("Transpose", "Concat", "Gather")
-_MOVING = (*VIEWS, *_REORDERING, "Slice", "Split")
+_MOVING = (*VIEW_OPS, *_REORDERING, "Slice", "Split")
 _MIN_ROW_BYTES = 128
 """Gather copies row by row, which on shorter ones is slower than the nodes that it replaces."""
 _MAX_ROWS = 1 << 16
@@ -38,7 +39,7 @@ class Layout(NamedTuple):
 
 
 @rule(
-    op[(*VIEWS, *_REORDERING)](op[_MOVING](p.x, ...).any_output(), ...),
+    op[(*VIEW_OPS, *_REORDERING)](op[_MOVING](p.x, ...).any_output(), ...),
     late=True,
     proves_shape=True,
 )
@@ -128,7 +129,7 @@ def _moves_rows(node: Node) -> bool:
         return bool(((-shape[axis] <= indices.array()) & (indices.array() < shape[axis])).all())
     if node.op == "Split":
         return axis_of(node) in middle
-    return node.op in VIEWS or axis_of(node) > 0
+    return node.op in VIEW_OPS or axis_of(node) > 0
 
 
 def _moved(node: Node, value: Value, tables: dict[Value, Array]) -> Array:

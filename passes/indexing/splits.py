@@ -6,10 +6,11 @@ from math import prod
 
 from graphmill.ir import Node, Value
 from graphmill.ir.dims import product, static
+from graphmill.ir.schemas import VIEW_OPS
 from graphmill.passes import Decline, Match, op, p, rule
 from graphmill.passes.framework.matcher import Replacement
 from graphmill.passes.indexing.cuts import axis_of
-from graphmill.passes.layout.views import VIEW, VIEW_OPS, view
+from graphmill.passes.layout.views import VIEW, view
 from graphmill.passes.linear.split_heads import replace_all, split_into
 
 _PART = op.Split(p.x, ...).any_output().named("split").single_use()

@@ -4,9 +4,9 @@ from __future__ import annotations
 
 from graphmill.ir import Const, Node, Shape, Value
 from graphmill.ir.dims import product, static
-from graphmill.ir.schemas import BROADCASTING_OPS, UNARY_OPS
+from graphmill.ir.schemas import BROADCASTING_OPS, UNARY_OPS, VIEW_OPS
 from graphmill.passes import Decline, Match, op, p, rule
-from graphmill.passes.layout.views import VIEW, VIEW_OPS, view, view_like
+from graphmill.passes.layout.views import VIEW, view, view_like
 
 _ELEMENTWISE = BROADCASTING_OPS | UNARY_OPS
 _MOST_NODES = 24

@@ -3,9 +3,10 @@
 from contextlib import suppress
 
 from graphmill.ir import Const, Node, Shape, Value
+from graphmill.ir.schemas import VIEW_OPS
 from graphmill.passes import Decline, Match, op, p, rule
 from graphmill.passes.layout.rearrangement import Perm, combine, moves_data, permuted, spellings
-from graphmill.passes.layout.views import VIEW_OPS, view, view_like
+from graphmill.passes.layout.views import view, view_like
 
 _LONGEST_RUN = 8
 _MOVE = op[("Transpose", "Gather", *VIEW_OPS)]

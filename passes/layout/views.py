@@ -4,9 +4,9 @@ from __future__ import annotations
 
 from graphmill.ir import Node, Shape, Value
 from graphmill.ir.dims import is_positive
+from graphmill.ir.schemas import VIEW_OPS
 from graphmill.passes import Decline, Match, op, p, rule
 
-VIEW_OPS = ("Reshape", "Flatten", "Squeeze", "Unsqueeze")
 VIEW = op[VIEW_OPS]
 
 

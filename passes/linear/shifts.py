@@ -5,8 +5,8 @@ from __future__ import annotations
 import numpy as np
 
 from graphmill.ir import Const, Value
+from graphmill.ir.schemas import VIEW_OPS
 from graphmill.passes import Decline, Match, op, p, rule
-from graphmill.passes.layout.views import VIEW_OPS
 from graphmill.passes.linear.affine import require_moderate
 from graphmill.passes.linear.matmul import CONSTANT
 from graphmill.passes.linear.projection import refuse_quantized, trace

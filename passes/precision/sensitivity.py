@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from typing import TypeAlias
 
 from graphmill.ir import Const, DType, Graph, Node, Value
+from graphmill.ir.schemas import VIEW_OPS
 from graphmill.passes import ModelPass, register
 from graphmill.passes.precision.tensors import HALF_LIMIT, HALF_NORMAL, finite_range
 from graphmill.passes.quantization.selection import is_excluded
@@ -15,7 +16,7 @@ from graphmill.runtime.statistics import Request
 
 OVERFLOW = "a value is too large for float16"
 UNDERFLOW = "a value is too small for float16"
-VIEWS = ("Reshape", "Flatten", "Squeeze", "Unsqueeze", "Transpose", "Expand", "Identity", "Cast")
+VIEWS = (*VIEW_OPS, "Transpose", "Expand", "Identity", "Cast")
 
 _Ranges: TypeAlias = Mapping[Value, tuple[float, float]]
 _SUMS = ("ReduceSum", "ReduceMean", "CumSum", "Sum", "Add")

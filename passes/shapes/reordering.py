@@ -8,11 +8,11 @@ import numpy as np
 
 from graphmill.ir import Array, Const, Node, Value
 from graphmill.ir.dims import static
+from graphmill.ir.schemas import VIEW_OPS
 from graphmill.ir.types import MAX_ELEMENTS
 from graphmill.passes import Decline, Match, op, p, rule
 from graphmill.passes.indexing.cuts import cuts_of
 from graphmill.passes.layout.transposes import permutation
-from graphmill.passes.layout.views import VIEW_OPS
 
 _MOVES = ("Transpose", "Slice", *VIEW_OPS)
 _MAX_MOVES = 6

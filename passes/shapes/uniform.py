@@ -5,11 +5,12 @@ from __future__ import annotations
 from graphmill.ir import Const, DType, Node, Tensor, Type, Value
 from graphmill.ir.dims import static
 from graphmill.ir.inference.registry import RULES
+from graphmill.ir.schemas import VIEW_OPS
 from graphmill.passes import Decline
 from graphmill.passes.folding.pieces import ELEMENTWISE_OPS
 from graphmill.passes.indexing.affine import IndexReader
 
-VIEWS = ("Reshape", "Flatten", "Squeeze", "Unsqueeze", "Transpose", "Slice")
+VIEWS = (*VIEW_OPS, "Transpose", "Slice")
 _COPIERS = frozenset({*VIEWS, "Split", "Tile", "Expand", "Gather", "GatherND", "GatherElements"})
 _EXACT = (DType.INT64, DType.INT32, DType.BOOL)
 _RISING_TESTS = {"GreaterOrEqual": (0, 1), "Greater": (1, 1), "Less": (0, 0), "LessOrEqual": (1, 0)}

@@ -7,6 +7,7 @@ from collections.abc import Iterable
 from typing import NamedTuple
 
 from graphmill.ir import Const, Graph, Node, Value
+from graphmill.ir.schemas import VIEW_OPS
 from graphmill.passes.layout.rearrangement import (
     Perm,
     compose,
@@ -17,7 +18,6 @@ from graphmill.passes.layout.rearrangement import (
 from graphmill.passes.layout.sinking.frames import is_single, padding_of
 from graphmill.passes.layout.sinking.regions import Region, data_of
 from graphmill.passes.layout.sinking.values import byte_estimate, is_weight, layouts, origin
-from graphmill.passes.layout.views import VIEW_OPS
 from graphmill.passes.layout.weights import absorbs
 
 

@@ -9,10 +9,10 @@ from graphlib import TopologicalSorter
 from typing import TypeAlias
 
 from graphmill.ir import Graph, Node, Value
+from graphmill.ir.schemas import VIEW_OPS
 from graphmill.passes.layout.rearrangement import Perm, is_identity, moves_data
 from graphmill.passes.layout.sinking.frames import Frame, frame_of, is_single, order_of
 from graphmill.passes.layout.sinking.values import byte_estimate, is_weight, origin
-from graphmill.passes.layout.views import VIEW_OPS
 
 _MOST_VISITS = 8
 """How many permutations are tried on a node in one sweep. This keeps the time linear."""

@@ -9,6 +9,7 @@ import numpy as np
 
 from graphmill.ir import Const, DType, Graph, Node, Value, editing
 from graphmill.ir.builder import Builder
+from graphmill.ir.schemas import VIEW_OPS
 from graphmill.passes.framework.context import PassContext
 from graphmill.passes.low_precision.lowering.edits import PASS_NAME, commit, feed, supersede
 from graphmill.passes.low_precision.toolkit.attributes import port_precisions
@@ -32,7 +33,7 @@ _ZERO_POINT_PORTS = {
 _QLINEAR_WEIGHTS = {("QLinearConv", 3): 5, ("QLinearMatMul", 3): 5}
 _INDIFFERENT = ("Shape", "Size", "ArgMax", "ArgMin")
 _PASSES_FIRST_INPUT = frozenset(
-    {"Identity", "Reshape", "Flatten", "Squeeze", "Unsqueeze", "Transpose", "Expand", "Tile"}
+    {"Identity", *VIEW_OPS, "Transpose", "Expand", "Tile"}
     | {"Split", "Slice", "Gather", "DepthToSpace", "SpaceToDepth"}
     | {"MaxPool", "ReduceMax", "ReduceMin", "Relu"}
 )

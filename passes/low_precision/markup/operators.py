@@ -1,6 +1,7 @@
 """What each operator can do with integers."""
 
 from graphmill.ir import Node, Value
+from graphmill.ir.schemas import VIEW_OPS
 
 PRODUCTS = ("Conv", "MatMul", "Gemm")
 """The operators that have integer kernels for their sums of products."""
@@ -8,7 +9,7 @@ WEIGHTED = (*PRODUCTS, "ConvTranspose")
 
 _PRESERVED = frozenset(
     {"Concat", "Split", "Slice", "Gather", "Pad", "Expand", "Tile", "Transpose"}
-    | {"Reshape", "Flatten", "Squeeze", "Unsqueeze", "DepthToSpace", "SpaceToDepth"}
+    | {*VIEW_OPS, "DepthToSpace", "SpaceToDepth"}
     | {"MaxPool", "GlobalMaxPool", "ReduceMax", "ReduceMin", "Relu", "Clip"}
 )
 _MOVABLE = frozenset(

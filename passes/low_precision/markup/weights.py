@@ -2,6 +2,7 @@
 
 from graphmill.ir import Const, Node, Value
 from graphmill.ir.fake_quantize import FAKE_QUANTIZE
+from graphmill.ir.schemas import VIEW_OPS
 from graphmill.passes.low_precision.toolkit.constants import varying_axes
 from graphmill.passes.low_precision.toolkit.dequantization import (
     check_zero_point,
@@ -14,7 +15,7 @@ from graphmill.passes.low_precision.toolkit.layers import (
 from graphmill.passes.low_precision.toolkit.limits import Limits, types_for
 from graphmill.passes.low_precision.toolkit.quantizers import is_quantize_supported
 
-_VIEWS = ("Transpose", "Reshape", "Flatten", "Squeeze", "Unsqueeze")
+_VIEWS = ("Transpose", *VIEW_OPS)
 _CONVERSIONS = (FAKE_QUANTIZE, "QuantizeLinear", "DequantizeLinear")
 
 

@@ -7,6 +7,7 @@ import numpy as np
 from graphmill.ir import Const, Graph, Node, Value, editing
 from graphmill.ir.builder import Builder
 from graphmill.ir.fake_quantize import FAKE_QUANTIZE
+from graphmill.ir.schemas import VIEW_OPS
 from graphmill.passes import Decline, Match, ModelPass, op, p, register, rule
 from graphmill.passes.low_precision.matchers.neighbours import DEQUANTIZERS, QUANTIZERS, limits_of
 from graphmill.passes.low_precision.toolkit.constants import (
@@ -23,7 +24,7 @@ from graphmill.passes.low_precision.toolkit.quantizers import limits_of_integers
 
 _FQ = op[FAKE_QUANTIZE]
 _QUANTIZED = p.q.where(lambda q: q.produced_by("QuantizeLinear") is not None)
-_MOVING = ("Reshape", "Flatten", "Squeeze", "Unsqueeze", "Transpose", "Slice", "MaxPool")
+_MOVING = (*VIEW_OPS, "Transpose", "Slice", "MaxPool")
 
 
 @rule(op[QUANTIZERS](op.DequantizeLinear(p.q, ...).named("source"), ...))

@@ -6,6 +6,7 @@ import numpy as np
 
 from graphmill.ir import Array, Const, DType, Node, Tensor, Value
 from graphmill.ir.fake_quantize import FAKE_QUANTIZE
+from graphmill.ir.schemas import VIEW_OPS
 from graphmill.passes import Decline, Match, op, p, rule
 from graphmill.passes.low_precision.matchers.neighbours import DEQUANTIZERS
 from graphmill.passes.low_precision.toolkit.constants import (
@@ -23,7 +24,7 @@ from graphmill.passes.low_precision.toolkit.layers import WEIGHTED_OPS, weight_a
 from graphmill.passes.low_precision.toolkit.limits import IMPORTED, Limits, quantizer_type
 from graphmill.passes.low_precision.toolkit.quantizers import fold_fake_quantize, limits_of_integers
 
-_VIEWS = ("Reshape", "Flatten", "Squeeze", "Unsqueeze", "Transpose")
+_VIEWS = (*VIEW_OPS, "Transpose")
 _WEIGHTS = p.w.where(lambda value: isinstance(value, Const))
 
 

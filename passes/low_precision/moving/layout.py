@@ -3,6 +3,7 @@
 import numpy as np
 
 from graphmill.ir import Array, Const, Node, Value
+from graphmill.ir.schemas import VIEW_OPS
 from graphmill.passes import Decline, Match, op, p, rule
 from graphmill.passes.low_precision.moving.conditions import (
     ACTIVATION,
@@ -33,7 +34,7 @@ from graphmill.passes.low_precision.toolkit.moves import (
     with_parameters,
 )
 
-_REARRANGING = ("Reshape", "Flatten", "Squeeze", "Unsqueeze", "Transpose", "Slice", "Split")
+_REARRANGING = (*VIEW_OPS, "Transpose", "Slice", "Split")
 
 
 @rule(op[_REARRANGING](ACTIVATION, ...), proves_shape=True, may_grow=True)

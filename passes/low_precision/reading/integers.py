@@ -3,6 +3,7 @@
 import numpy as np
 
 from graphmill.ir import Const, DType, Node, Value
+from graphmill.ir.schemas import VIEW_OPS
 from graphmill.passes import Decline, Match, op, p, rule
 from graphmill.passes.framework.match import Floats
 from graphmill.passes.low_precision.reading.users import hand_over_users
@@ -22,7 +23,7 @@ from graphmill.passes.low_precision.toolkit.dequantization import (
 from graphmill.passes.low_precision.toolkit.moves import move_dequantization_before
 
 _MOVING = (
-    *("Identity", "Reshape", "Flatten", "Squeeze", "Unsqueeze", "Transpose", "Expand", "Tile"),
+    *("Identity", *VIEW_OPS, "Transpose", "Expand", "Tile"),
     *("Gather", "Slice", "Split", "DepthToSpace", "SpaceToDepth", "Resize", "Pad", "Concat"),
     "Where",
 )

@@ -6,7 +6,7 @@ import numpy as np
 
 from graphmill.ir import Const, DType, Node, Value
 from graphmill.passes import Decline, Match, op, p, rule
-from graphmill.passes.framework.match import Floats
+from graphmill.passes.framework.match import Floats, known_rank
 from graphmill.passes.low_precision.toolkit.dequantization import (
     Dequantization,
     make_dequantization,
@@ -90,7 +90,7 @@ def _standard(node: Node) -> str:
 
 
 def _pool_channels_last(m: Match, name: str, x: Value, attrs: dict[str, Any]) -> Value:
-    rank = _rank(x)
+    rank = known_rank(x)
     pooled = m.node(name, m.op.Transpose(x, perm=[0, rank - 1, *range(1, rank - 1)]), **attrs)
     return m.op.Transpose(pooled.output, perm=[0, *range(2, rank), 1])
 
@@ -99,7 +99,7 @@ def _softmax(m: Match, x: Value, axis: int, opset: int) -> Value:
     """Before opset 13, Softmax flattens everything from its axis on."""
     if (opset < 13) == (m.opset < 13) and axis >= 0:
         return m.op.Softmax(x, axis=axis)
-    last = _rank(x) - 1
+    last = known_rank(x) - 1
     axis %= last + 1
     if (opset < 13) == (m.opset < 13) or axis == last:
         return m.op.Softmax(x, axis=axis)
@@ -107,12 +107,6 @@ def _softmax(m: Match, x: Value, axis: int, opset: int) -> Value:
         return m.op.Reshape(m.op.Softmax(m.op.Flatten(x, axis=axis), axis=1), m.op.Shape(x))
     swap = [{axis: last, last: axis}.get(other, other) for other in range(last + 1)]
     return m.op.Transpose(m.op.Softmax(m.op.Transpose(x, perm=swap), axis=last), perm=swap)
-
-
-def _rank(x: Value) -> int:
-    if x.rank is None:
-        raise Decline("rank is unknown")
-    return x.rank
 
 
 def _pair(node: Node, slot: int) -> tuple[Floats, Floats]:
@@ -129,7 +123,7 @@ def _triple(node: Node, slot: int, axis: int = 1) -> Dequantization:
     data, parameters = node.inputs[slot], _pair(node, slot + 1)
     if data is None or not data.dtype.is_integer:
         raise Decline("not an integer type")
-    rank = _rank(data) if any(constant.size > 1 for constant in parameters) else 0
+    rank = known_rank(data) if any(constant.size > 1 for constant in parameters) else 0
     scale, zero_point = (
         normalize_dequantization_shape(constant, rank, axis if constant.ndim == 1 else None)
         for constant in parameters

@@ -46,7 +46,7 @@ def choose_integers(c: Conversion) -> Outcome:
     best, *others = (_comparable(c, value) for value in c.root.operands)
     for other in others:
         best = _choose(c, c.root.op, best, other)
-    return _cast(c, best, c.x.dtype)
+    return c.cast(best, c.x.dtype)
 
 
 @down(NAME, 12, "Clip")
@@ -57,7 +57,7 @@ def clip_integers(c: Conversion) -> Outcome:
     for bound, op in (("min", "Max"), ("max", "Min")):
         if bound in c.settings:
             y = _choose(c, op, y, _comparable(c, c.settings[bound]))
-    return _cast(c, y, c.x.dtype)
+    return c.cast(y, c.x.dtype)
 
 
 @down(NAME, 11, "Equal")
@@ -72,7 +72,7 @@ def compare_floats(c: Conversion) -> Outcome:
 def _equal_integers(c: Conversion, a: Value, b: Value) -> Outcome:
     if a.dtype in (DType.INT32, DType.INT64):
         return None
-    return c.op.Equal(_cast(c, a, DType.INT64), _cast(c, b, DType.INT64))
+    return c.op.Equal(c.cast(a, DType.INT64), c.cast(b, DType.INT64))
 
 
 def _choose(c: Conversion, op: str, a: Value, b: Value) -> Value:
@@ -82,13 +82,9 @@ def _choose(c: Conversion, op: str, a: Value, b: Value) -> Value:
 def _comparable(c: Conversion, value: Value) -> Value:
     """In a type for which the runtime has Less and Where."""
     narrow = value.dtype in _SMALL_INTEGERS or value.dtype is DType.UINT32
-    return _cast(c, value, DType.INT64) if narrow else value
+    return c.cast(value, DType.INT64) if narrow else value
 
 
 def _computed_in(c: Conversion, dtype: DType) -> list[Value]:
-    first, *others = c.again(*(_cast(c, value, dtype) for value in c.operands if value)).outputs
-    return [_cast(c, first, c.x.dtype), *others]
-
-
-def _cast(c: Conversion, value: Value, dtype: DType) -> Value:
-    return value if value.dtype is dtype else c.op.Cast(value, to=dtype)
+    first, *others = c.again(*(c.cast(value, dtype) for value in c.operands if value)).outputs
+    return [c.cast(first, c.x.dtype), *others]

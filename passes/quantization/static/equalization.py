@@ -14,6 +14,7 @@ from typing import TypeAlias
 import numpy as np
 
 from graphmill.ir import Array, Const, DType, Graph, Node, Value
+from graphmill.ir.schemas import VIEW_OPS
 from graphmill.passes.quantization.layers import Layer
 from graphmill.passes.quantization.smoothing import input_step
 from graphmill.passes.quantization.static.region import Region, pads_zeros
@@ -23,7 +24,6 @@ _POOLS = ("MaxPool", "AveragePool", "GlobalMaxPool", "GlobalAveragePool")
 _HOMOGENEOUS = ("Relu", "LeakyRelu", "PRelu", "Identity", *_POOLS)
 """f(x / s) = f(x) / s for any positive s. That fails for Clip, GELU, SiLU and their like."""
 _SUMS = ("Add", "Sub", "Sum", "Max", "Min")
-_VIEWS = ("Flatten", "Reshape", "Squeeze", "Unsqueeze")
 _WORTH_A_MUL = 3.0
 """Where no weights can take the factors a Mul must, if that cuts the noise so many times."""
 
@@ -150,7 +150,7 @@ def _carried(node: Node) -> list[Value]:
     if any(isinstance(value, Const) or _channels(value) != count for value in data):
         return []
     x, y = data[0].shape or (), node.output.shape or ()
-    if node.op in _VIEWS:
+    if node.op in VIEW_OPS:
         return data if set(x[2:] + y[2:]) <= {1} else []
     if node.op == "ReduceMean":
         axes = node.ints("axes")

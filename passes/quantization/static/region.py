@@ -9,10 +9,11 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 from graphmill.ir import Const, DType, Graph, Node, Value
+from graphmill.ir.schemas import VIEW_OPS
 
 _CLAMPS = ("Relu", "Clip")
 _COMPUTES = ("Add", "Concat", "AveragePool", "LeakyRelu", *_CLAMPS)
-_VIEWS = ("Reshape", "Flatten", "Transpose", "Squeeze", "Unsqueeze", "Identity")
+_VIEWS = (*VIEW_OPS, "Transpose", "Identity")
 _SELECTS = ("MaxPool", "Slice", "Split", "DepthToSpace", *_VIEWS)
 _READOUTS = ("Softmax", "LogSoftmax", "Sigmoid", "Tanh", "Concat", "Split", "Slice", *_VIEWS)
 
