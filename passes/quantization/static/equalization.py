@@ -70,7 +70,7 @@ def equalize(
 def _factors(measured: list[tuple[Statistics, Array]]) -> Array:
     peak = np.max([np.maximum(-seen.minimum, seen.maximum) for seen, _ in measured], axis=0)
     importance = np.sum([weights for _, weights in measured], axis=0)
-    factors = _floored(peak, 0.5) ** 0.5 / _floored(importance, 0.05) ** 0.25
+    factors = _floored(peak, 1.0) ** 0.5 / _floored(importance, 0.05) ** 0.25
     rounded: Array = (factors / np.median(factors)).astype(np.float32).astype(np.float64)
     return rounded
 

@@ -20,6 +20,8 @@ from graphmill.passes.quantization.rounding import LARGEST_COVARIANCE
 from graphmill.runtime.statistics import Method, Request, Statistics
 
 _ENOUGH_ROWS = 2048
+_HEADROOM = 1.15
+"""A Conv's features have long tails: new images pass the peaks of a few dozen samples."""
 _LARGEST_PATCH = 576
 """A Conv has a row for each position, so a larger covariance takes longer than all the rest."""
 
@@ -32,6 +34,7 @@ class Scaled:
     seen: Statistics
     factors: Array
     axis: int
+    is_feature_map: bool = False
 
 
 def measure(
@@ -73,7 +76,8 @@ def find_ranges(
 def _extremes(item: Scaled) -> tuple[float, float]:
     """The largest of n normal values grows as sqrt(log n), so few rows get that much more room."""
     seen = item.seen
-    room = 1.0 if item.value.produced_by("Clip") else _room(seen.count)
+    least = _HEADROOM if item.is_feature_map else 1.0
+    room = 1.0 if item.value.produced_by("Clip") else max(least, _room(seen.count))
     low, high = seen.minimum / item.factors, seen.maximum / item.factors
     return room * float(low.min(initial=0)), room * float(high.max(initial=0))
 

@@ -62,7 +62,13 @@ class Plan:
 
         factors = {value: group.factors for group in self._groups for value in group.values}
         self._scaled: dict[Value | Node, Scaled] = {
-            value: Scaled(value, self._seen[value], factors.get(value, np.ones(1)), axis=1)
+            value: Scaled(
+                value,
+                self._seen[value],
+                factors.get(value, np.ones(1)),
+                axis=1,
+                is_feature_map=self._region.writes(value),
+            )
             for value in self._region.measured
         }
         self._siblings = _by_input(

@@ -290,6 +290,21 @@ def test_few_rows_leave_room_for_larger_values(quantize):
     assert quantize(parse_proto(text), [*few, {"x": few[0]["x"] * 1.5}]).sqnr > 30
 
 
+def test_the_range_behind_a_convolution_reaches_past_the_samples(quantize):
+    text = """g (float[N,1,64,64] x) => (float[N,1,64,64] y)
+        <float[1,1,1,1] a = {2}, float[1,1,1,1] b = {1}> {
+        u = Conv(x, a)
+        v = Relu(u)
+        w = Conv(v, b)
+        y = Relu(w)
+    }"""
+    ramp = np.linspace(0, 1, 4096, dtype=np.float32).reshape(1, 1, 64, 64)
+    graph = quantize(parse_proto(text), [{"x": ramp}] * 4).proto.graph
+    constants = {tensor.name: onnx.numpy_helper.to_array(tensor) for tensor in graph.initializer}
+    tops = [255 * constants[n.input[1]] for n in graph.node if n.op_type == "QuantizeLinear"]
+    assert tops == pytest.approx([1, 2.3, 2.3])
+
+
 def test_a_model_with_a_table_convolutions_and_products(quantize):
     text = """g (int64[N,T] x) => (float[N,T,6] y)
         <float[200,8] table, float[8,8,3] w, float[8,6] out> {
