@@ -8,6 +8,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from threadpoolctl import threadpool_limits
+
 from graphmill.formats.onnx import data_files_of
 from graphmill.ir import Graph, ModelError
 from graphmill.pipeline.budget import DEFAULT_SQNR, Budget, fewest_returned
@@ -66,7 +68,9 @@ def lower_precision(
     runner: Runner, options: Options, materials: Materials, result: ModelResult
 ) -> None:
     """The runner has its bookmark at the float model, which `result` describes so far."""
-    _Stage(runner, options, materials, result).run()
+    # NumPy would take every core in every worker, and its threads spin while they wait.
+    with threadpool_limits(materials.threads):
+        _Stage(runner, options, materials, result).run()
 
 
 class _Stage:
