@@ -17,7 +17,7 @@ _INT8_OPTIONS = ("calibration_method", "symmetric", "form")
 PRECISION_OPTIONS = ("precision", "calibration", "min_sqnr", "keep_float", *_INT8_OPTIONS)
 """These steer the low-precision stage."""
 
-Precision = Literal["int8", "int8-dynamic", "int8-weights", "int4-weights", "fp16"]
+Precision = Literal["fp32", "fp16", "int8", "int8-dynamic", "int8-weights", "int4-weights"]
 
 
 class Options(BaseModel):
@@ -46,7 +46,7 @@ class Options(BaseModel):
     """Tensors whose names match one of these globs keep their names and values."""
 
     precision: Precision | None = None
-    """Quantize or convert the optimized model. The default keeps each model's own precision."""
+    """Quantize or convert the optimized model. The default, fp32, lowers nothing."""
     calibration: Path | None = None
     """A folder of `.npz` calibration samples. The default is each model's `NAME.calibration`."""
     min_sqnr: float | None = Field(default=None, allow_inf_nan=False)
@@ -123,7 +123,9 @@ class Options(BaseModel):
 
     @field_validator("precision")
     @classmethod
-    def _changes_values(cls, precision: str | None, info: ValidationInfo) -> str | None:
+    def _lower_or_none(cls, precision: str | None, info: ValidationInfo) -> str | None:
+        if precision == "fp32":
+            return None
         if precision and info.data.get("keep"):
             raise ValueError("it changes the values of the tensors that are to be kept; choose one")
         return precision

@@ -35,3 +35,7 @@ def test_the_history_lies_apart_from_the_cache(tmp_path, monkeypatch):
     assert cache_folder(Options()) == tmp_path / "cache"
     assert history_folder() == tmp_path / "history"
     assert cache_folder(Options(cache_dir="here")) == Path.cwd() / "here"
+
+
+def test_fp32_is_the_same_as_no_precision():
+    assert override(Options(precision="int8"), {"precision": "fp32"}) == Options()
