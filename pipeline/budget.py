@@ -21,12 +21,17 @@ class Budget:
     float_score: float | None = None
     max_drop: float = 0
 
+    def advice(self, accuracy: Accuracy) -> str:
+        """How to loosen the part of the budget that a model misses."""
+        by_sqnr = self.min_sqnr is not None and accuracy.sqnr < self.min_sqnr
+        return "lower --min-sqnr" if by_sqnr else "raise max_drop"
+
     def miss(self, accuracy: Accuracy) -> str | None:
         """How a model misses the budget, if it does."""
         name = accuracy.output
         if self.min_sqnr is not None and accuracy.sqnr < self.min_sqnr:
             if accuracy.sqnr == -math.inf:
-                return f'"{name}" changes its shape, or is no longer finite or no longer 0'
+                return f'"{name}" changes its shape or its infinities, or is no longer 0'
             needed = f"at least {self.min_sqnr:g} needed"
             return f'"{name}" has an SQNR of {accuracy.sqnr:.1f} dB ({needed})'
         before, after = self.float_score, accuracy.score

@@ -13,16 +13,20 @@ _BY_PRECISION = {
     "int4-weights": "only weights are quantized",
     "fp16": "fp16 has no integers",
 }
+_SYMMETRIC = "onnxruntime fuses few symmetric layers on a CPU, for which --symmetric is not meant"
 
 
-def explain_kernels(model: Path, precision: str, reasons: Mapping[str, str]) -> list[KernelResult]:
+def explain_kernels(
+    model: Path, precision: str, reasons: Mapping[str, str], *, symmetric: bool
+) -> list[KernelResult]:
     """`reasons` are what the passes say of the layers, by name."""
+    usual = _SYMMETRIC if symmetric else _BY_PRECISION[precision]
     return [
         KernelResult(
             name=run.name,
             kernel=run.kernel,
             integer=run.is_integer,
-            reason=None if run.is_integer else reasons.get(run.name, _BY_PRECISION[precision]),
+            reason=None if run.is_integer else reasons.get(run.name, usual),
         )
         for run in executed_layers(model)
     ]

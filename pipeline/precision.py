@@ -11,7 +11,9 @@ from typing import Any
 from threadpoolctl import threadpool_limits
 
 from graphmill.formats.onnx import data_files_of
-from graphmill.ir import Graph, ModelError
+from graphmill.ir import Const, DType, Graph, ModelError
+from graphmill.passes.quantization.layers import PRODUCTS
+from graphmill.passes.quantization.selection import exact_pattern
 from graphmill.pipeline.budget import DEFAULT_SQNR, Budget, fewest_returned
 from graphmill.pipeline.child import report
 from graphmill.pipeline.kernels import explain_kernels
@@ -21,7 +23,7 @@ from graphmill.pipeline.stages import Runner, run_steps, settings_of, warn
 from graphmill.planning.options import Options
 from graphmill.planning.results import LayerResult, ModelResult, PassResult, PrecisionResult, Status
 from graphmill.runtime.accuracy import EXACT, Accuracy, Metric, Yardstick
-from graphmill.runtime.errors import RunError
+from graphmill.runtime.errors import RunError, SampleError
 from graphmill.runtime.interface import Interface
 from graphmill.runtime.reference import MIN_SQNR
 from graphmill.runtime.samples.calibration import Stored
@@ -31,6 +33,7 @@ from graphmill.runtime.subject import Subject
 _SLOWER = 1.1
 """Latency moves by about a tenth between runs."""
 _RETURNED = "returned to float to meet the accuracy budget"
+_QUANTIZED = "the model is quantized already, so {} is not applied"
 _INTEGER_OPERATORS = ("Quantize", "Dequantize", "QLinear", "QGemm", "Integer", "MatMulNBits")
 """Parts of the names of the operators that only a quantized model has."""
 
@@ -93,30 +96,56 @@ class _Stage:
     def run(self) -> None:
         options, materials, precision = self._options, self._materials, self._options.precision
         if self._was_quantized and precision != "int8":
-            self._keep_float(f"the model is quantized already, so {precision} is not applied")
+            self._keep_float(_QUANTIZED.format(precision))
             return
         if not self._was_quantized:
             name = Path(self._result.name).stem
             require_samples(options, name, materials.calibration)
         self._samples = choose_samples(
-            self._float, options, materials.calibration, materials.inputs
+            self._float,
+            options,
+            materials.calibration,
+            materials.inputs,
+            calibrates=not self._was_quantized,
         )
         first = self._build(())
         if not first.quantized and not self._was_quantized:
-            why = _commonest_reason(first.layers)
-            if precision != "fp16":
-                raise ModelError(f"{precision} leaves nothing quantized: {why}")
-            self._keep_float(f"nothing can safely become float16 ({why}), so it stays float32")
+            self._give_up(first.layers)
             return
         yardstick = self._yardstick() if options.verify else None
         chosen = self._within_budget(first, yardstick) if yardstick else first
         if chosen is not None:
             self._finish(chosen, yardstick)
 
+    def _give_up(self, layers: Sequence[LayerResult]) -> None:
+        precision, why = self._options.precision, _commonest_reason(layers)
+        graph = self._float.graph
+        products = [node for node in graph.walk() if node.op in PRODUCTS]
+        types = {v.dtype for node in products for v in node.operands if isinstance(v, Const)}
+        others = [
+            dtype for dtype in (DType.FLOAT16, DType.BFLOAT16, DType.DOUBLE) if dtype in types
+        ]
+        if _has_int8_weights(graph):
+            self._keep_float(_QUANTIZED.format(precision))
+        elif precision == "fp16" and DType.FLOAT16 in types:
+            self._keep_float("the model is float16 already")
+        elif others and DType.FLOAT not in types:
+            passes = f"convert-precision:precisions={{{others[0].numpy}: float32}}"
+            problem = f"{precision} takes float32, but the model computes in {others[0].numpy}"
+            advice = f"convert it with --passes '{passes},common-optimizations'"
+            if precision != "fp16":
+                raise ModelError(f"{problem}; {advice}")
+            self._keep_float(f"{problem}, so it stays as it is; {advice}")
+        elif precision == "fp16":
+            self._keep_float(f"nothing can safely become float16 ({why}), so it stays float32")
+        else:
+            raise ModelError(f"{precision} leaves nothing quantized: {why}")
+
     def _build(self, returned: Sequence[str]) -> _Trial:
-        steps = precision_steps(self._options, quantized=self._was_quantized, returned=returned)
+        patterns = [exact_pattern(name) for name in returned]
+        steps = precision_steps(self._options, quantized=self._was_quantized, returned=patterns)
         result = self._result.model_copy(deep=True)
-        self._runner.resume(() if self._was_quantized else self._samples.calibrating)
+        self._runner.resume(self._samples.calibrating)
         run_steps(self._runner, steps, result)
         report("serialize")
         path = self._runner.export(self._materials.write)
@@ -140,7 +169,9 @@ class _Stage:
         settings = settings_of(self._options, self._materials.threads)
         try:
             return Yardstick(self._float, self._samples.measuring, settings, self._materials.metric)
-        except RunError as error:
+        except (RunError, SampleError) as error:
+            if isinstance(error, SampleError) and self._materials.calibration:
+                raise
             reason = f"the accuracy is not measured, since the float model fails: {error}"
         if self._options.strict:
             raise ModelError(f"not verified, which --strict refuses: {reason}")
@@ -195,7 +226,8 @@ class _Stage:
         if len(ranked) > 1:
             problem += f", and no part of its {len(ranked)} layers that was tried meets it"
         if precision != "fp16":
-            raise ModelError(f"{problem}; lower --min-sqnr, or choose another precision")
+            advice = budget.advice(self._measure((), yardstick))
+            raise ModelError(f"{problem}; {advice}, or choose another precision")
         self._keep_float(f"{problem}, so the model stays float32")
         return None
 
@@ -211,6 +243,8 @@ class _Stage:
             layers=trial.layers,
         )
         if yardstick is None:
+            if self._options.min_sqnr is not None:
+                warn(result, ["--min-sqnr is not checked, since the accuracy is not measured"])
             return
         accuracy = self._measure(trial.returned, yardstick)
         result.max_error, figures.sqnr = accuracy.max_error, max(accuracy.sqnr, -EXACT)
@@ -219,7 +253,9 @@ class _Stage:
         report("measure")
         figures.latency = yardstick.latency(Subject.read(trial.path))
         if self._options.provider == CPU:
-            figures.kernels = explain_kernels(trial.path, precision, trial.reasons)
+            figures.kernels = explain_kernels(
+                trial.path, precision, trial.reasons, symmetric=self._options.symmetric
+            )
         if figures.latency > _SLOWER:
             other = "its source" if self._was_quantized else "the float model"
             slower = f"takes {figures.latency:.1f} times as long as {other}"
@@ -238,6 +274,12 @@ def _commonest_reason(layers: Sequence[LayerResult]) -> str:
         return "the model has no layer with float32 weights that it applies to"
     reason, count = reasons.most_common(1)[0]
     return f"{reason}, for {count} of {len(layers)} layers"
+
+
+def _has_int8_weights(model: Graph) -> bool:
+    """As `int8-weights` stores them, without any operator of quantization."""
+    casts = [node.operands[0] for node in model.walk() if node.op == "Cast"]
+    return any(isinstance(v, Const) and v.dtype is DType.INT8 and v.rank > 1 for v in casts)
 
 
 def _size(model: Path) -> int:

@@ -29,20 +29,27 @@ class SampleSets:
 
 
 def choose_samples(
-    model: Subject, options: Options, calibration: Sequence[Stored], inputs: Sequence[Stored]
+    model: Subject,
+    options: Options,
+    calibration: Sequence[Stored],
+    inputs: Sequence[Stored],
+    *,
+    calibrates: bool,
 ) -> SampleSets:
     """`inputs` are the samples of verification, which stand in where there are no others."""
     by_ranges = options.precision == "fp16"
     if calibration:
         samples = calibration_series(calibration, model.graph)
         calibrating, measuring = hold_out(samples)
+        if not calibrates:
+            return SampleSets((), measuring, held_out=True)
         if by_ranges:  # A range that is missed overflows, and ranges are not fitted to samples.
             return SampleSets(samples, measuring, held_out=False)
         if len(samples) >= MIN_FOR_HOLDING_OUT:
             return SampleSets(calibrating, measuring, held_out=True)
         warning = (
-            f"{len(samples)} is very few calibration samples: the ranges may not hold for other "
-            "inputs, and the SQNR is measured on the same samples; give 32 or more"
+            f"very few calibration samples ({len(samples)}): the result may not suit other inputs, "
+            "and none is left to check that on; give 32 or more"
         )
         return SampleSets(samples, samples, held_out=False, warnings=[warning])
 

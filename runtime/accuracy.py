@@ -11,10 +11,12 @@ from typing import TypeAlias
 
 import numpy as np
 
-from graphmill.ir import Array
+from graphmill.ir import Array, ModelError
 from graphmill.runtime.comparison import is_telling
 from graphmill.runtime.data import Outputs, Sample, arrays_in
-from graphmill.runtime.errors import RunError
+from graphmill.runtime.errors import RunError, SampleError
+from graphmill.runtime.samples.loading import fit_sample
+from graphmill.runtime.samples.series import run_each
 from graphmill.runtime.session import CPU, Session, open_session
 from graphmill.runtime.subject import Subject
 from graphmill.runtime.verdict import Settings
@@ -33,7 +35,7 @@ _TIMING_SECONDS = 2
 @dataclass(frozen=True)
 class Accuracy:
     sqnr: float
-    """Of the worst output, over all samples. -inf if its shape or the place of a NaN differs."""
+    """Of the worst output, over all samples. -inf if its shape or the place of a mask differs."""
     output: str
     max_error: float
     score: float | None = None
@@ -58,10 +60,17 @@ class Yardstick:
         self._metric = metric
         # Integer kernels may saturate on a foreign model's weights, so it is run as it is written.
         session = self._open(model, settings.threads, optimize=not model.quantizes)
-        self._expected = [session.run(sample) for sample in samples]
+        self._expected = list(run_each(session.run, samples))
         if not any(is_telling(data) for outputs in self._expected for data in outputs.values()):
             raise RunError("it gives only NaN, infinite or empty outputs; give other samples")
-        self.score = float(metric(session.run)) if metric else None
+        try:
+            self.score = self._score(session)
+        except (RunError, SampleError) as error:
+            raise ModelError(f"the metric fails on the float model: {error}") from error
+        if self.score is not None and not math.isfinite(self.score):
+            raise ModelError(
+                f"the metric gives {self.score} for the float model; it must be finite"
+            )
 
     def measure(self, result: Subject) -> Accuracy:
         session = self._open(result, self._settings.threads)
@@ -74,8 +83,7 @@ class Yardstick:
         judged = {name: error for name, error in errors.items() if error.is_float} or errors
         worst = min(judged, key=lambda name: judged[name].sqnr)
         largest = max(error.share for error in judged.values())
-        score = float(self._metric(session.run)) if self._metric else None
-        return Accuracy(judged[worst].sqnr, worst, largest, score)
+        return Accuracy(judged[worst].sqnr, worst, largest, self._score(session))
 
     def latency(self, result: Subject) -> float:
         """As a share of the float model's: the median over pairs of runs on one thread."""
@@ -97,6 +105,12 @@ class Yardstick:
             before, after = (seconds(session, sample) for session in sessions)
             shares.append(after / before)
         return float(np.median(shares))
+
+    def _score(self, session: Session) -> float | None:
+        def run(sample: Sample) -> Outputs:
+            return session.run(fit_sample(sample, self._model.graph, "its sample"))
+
+        return float(self._metric(run)) if self._metric else None
 
     def _open(self, model: Subject, threads: int, *, optimize: bool = True) -> Session:
         provider = self._settings.provider
@@ -122,7 +136,9 @@ class _Error:
             want, got = want.astype(np.float64), got.astype(np.float64)
             ordinary = np.abs(want) < _MASK
             gaps = np.abs(got[ordinary] - want[ordinary])
-            if not np.isfinite(gaps).all():
+            masks = np.abs(want) >= _MASK
+            still_mask = got[masks] * np.sign(want[masks]) > _MASK / 2
+            if not (np.isfinite(gaps).all() and still_mask.all()):
                 self._noise = math.inf
                 return
             self._signal += float(np.square(want[ordinary]).sum())

@@ -20,7 +20,7 @@ from graphmill.ir.store import graph_digest
 from graphmill.runtime.data import Sample
 from graphmill.runtime.errors import RunError
 from graphmill.runtime.observers import Observer
-from graphmill.runtime.samples.series import digest_of
+from graphmill.runtime.samples.series import digest_of, run_each
 from graphmill.runtime.session import Session, open_session
 from graphmill.runtime.statistics import Method, Request, Statistics
 from graphmill.runtime.subject import Subject as WrittenModel
@@ -106,13 +106,12 @@ def _observe(
     cache: Path | None,
 ) -> list[Observer]:
     observers = [Observer(request, len(samples)) for _, request in watched]
-    with _scratch(cache) as folder, np.errstate(all="ignore"):
+    with _scratch(cache) as folder:
         path = Path(folder, "observed.onnx")
         _write_exposing(model, [value for value, _ in watched], path)
         try:
             session = _open_seeded(path)
-            for sample in samples:
-                outputs = session.run(sample)
+            for outputs in run_each(session.run, samples):
                 for (value, _), observer in zip(watched, observers, strict=True):
                     observer.see(np.asarray(outputs[value.name]))
                 del outputs

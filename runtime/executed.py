@@ -41,6 +41,8 @@ _FLOAT_KERNELS = frozenset(
 )
 _FUSED_NAME = re.compile(r"^fused |(/\w+Fusion\w*/?|_token_\d+|_bias)+$")
 """What the runtime adds to the name of a node that it fuses."""
+_WIDENED = "InsertedPrecisionFreeCast_"
+"""What it adds to the name of a float16 value that it computes in float32."""
 
 
 @dataclass(frozen=True)
@@ -65,7 +67,7 @@ def executed_layers(path: Path) -> list[ExecutedLayer]:
 
 
 def _name(node: onnx.NodeProto) -> str:
-    return _FUSED_NAME.sub("", node.name) or node.output[0]
+    return _FUSED_NAME.sub("", node.name) or node.output[0].removeprefix(_WIDENED)
 
 
 def _nodes(graph: onnx.GraphProto) -> Iterator[onnx.NodeProto]:

@@ -19,6 +19,8 @@ _BATCH_ROWS = 512
 
 
 class Observer:
+    """Infinite and huge values leave statistics that are not finite, which readers check."""
+
     def __init__(self, request: Request, samples: int) -> None:
         self._request = request
         self._moments = _Moments()
@@ -27,6 +29,7 @@ class Observer:
         self._patch_sum: Array = np.zeros(())
         self._patch_count = 0
 
+    @np.errstate(all="ignore")
     def see(self, array: Array) -> None:
         if not array.size:
             return
@@ -57,6 +60,7 @@ class Observer:
         if self._covariance:
             self._covariance.see(np.moveaxis(windows, 1, 1 + rank), leading=1 + rank, groups=groups)
 
+    @np.errstate(all="ignore")
     def result(self) -> Statistics:
         seen, histogram = self._moments, self._histogram
         count = max(1, seen.count)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Literal
 
@@ -11,6 +12,7 @@ from graphmill.ir import Const, DType, Graph, Node, Value
 from graphmill.passes import Manager, ModelPass, PassProperty, PassRefused, Relation, register
 from graphmill.passes.precision.interface import RetypedInterface
 from graphmill.passes.precision.masks import tame_masks
+from graphmill.passes.precision.noise import half_noise
 from graphmill.passes.precision.retyping import Retyping
 from graphmill.passes.precision.sensitivity import (
     OVERFLOW,
@@ -20,11 +22,10 @@ from graphmill.passes.precision.sensitivity import (
 )
 from graphmill.passes.precision.storage import store_as_half, weight_casts
 from graphmill.passes.precision.tensors import converted
-from graphmill.passes.quantization.selection import is_excluded, layer_name
+from graphmill.passes.quantization.selection import is_excluded, layer_name, note_unmatched
 from graphmill.passes.shapes.divides import LAYERS, MarkPrecisionSensitiveDivides
+from graphmill.runtime.statistics import Statistics
 
-_ROUNDING_NOISE = 2.0**-20 / 24
-"""The error power of one rounding to float16, as a share of the signal's."""
 _LARGE_SIZE = 256
 """From this many elements on, a constant in float16 saves more than its Cast takes."""
 
@@ -54,6 +55,7 @@ class ConvertFP32ToFP16(ModelPass, name="convert-fp32-to-fp16"):
         return RetypedInterface({DType.FLOAT: DType.FLOAT16})
 
     def run_on_model(self, model: Graph) -> bool:
+        note_unmatched(model, self.exclude, self.context)
         layers = {
             node: held
             for node in model.walk()
@@ -92,7 +94,7 @@ class ConvertFP32ToFP16(ModelPass, name="convert-fp32-to-fp16"):
         ]
         halved = set(stored)
         self.context.recorder.results["layers"] = [
-            self._entry(node, node in retyping.moves, not halved.isdisjoint(held))
+            self._entry(node, marking.seen, node in retyping.moves, not halved.isdisjoint(held))
             for node, held in layers.items()
         ]
         for weight in stored:
@@ -114,19 +116,20 @@ class ConvertFP32ToFP16(ModelPass, name="convert-fp32-to-fp16"):
         is_scale = any("Quantize" in user.op or "Dequantize" in user.op for user in weight.users)
         return is_plain and not is_scale and all(map(agrees, weight.users))
 
-    def _entry(self, layer: Node, computes: bool, stores: bool) -> JsonValue:
+    def _entry(
+        self, layer: Node, seen: Mapping[Value, Statistics], computes: bool, stores: bool
+    ) -> JsonValue:
         mark = layer.marks.get("keep_precision", "it does not run in float16")
         reason = mark if isinstance(mark, str) else "it is marked keep_precision"
         if computes or (stores and self.weights_only):
             reason = ""
         elif stores:
             reason = f"only the weights: {reason}"
-        roundings = 3 if computes else int(stores)
         return {
             "name": layer_name(layer),
             "quantized": computes or stores,
             "reason": reason,
-            "noise": roundings * _ROUNDING_NOISE,
+            "noise": half_noise(layer, seen, computes=computes) if computes or stores else 0.0,
         }
 
 

@@ -12,7 +12,7 @@ from graphmill.passes import ModelPass, register
 from graphmill.passes.precision.tensors import HALF_LIMIT, HALF_NORMAL, finite_range
 from graphmill.passes.quantization.selection import is_excluded
 from graphmill.passes.shapes.divides import LAYERS, SIZE_INPUTS, inexact_values, sources_of
-from graphmill.runtime.statistics import Request
+from graphmill.runtime.statistics import Request, Statistics
 
 OVERFLOW = "a value is too large for float16"
 UNDERFLOW = "a value is too small for float16"
@@ -42,6 +42,10 @@ class MarkPrecisionSensitiveSubgraphs(ModelPass):
 
     exclude: tuple[str, ...] = ()
     """Nodes to mark in any case: patterns of names, or operator types."""
+
+    def __post_init__(self) -> None:
+        self.seen: Mapping[Value, Statistics] = {}
+        """What the samples showed in the latest run."""
 
     def run_on_model(self, model: Graph) -> bool:
         nodes = list(model.walk())
@@ -75,7 +79,8 @@ class MarkPrecisionSensitiveSubgraphs(ModelPass):
             v: finite_range(v.tensor) for v in values if isinstance(v, Const)
         }
         requests = {value: Request() for value in values if value not in ranges}
-        for value, seen in self.context.statistics(model, requests).items():
+        self.seen = self.context.statistics(model, requests)
+        for value, seen in self.seen.items():
             ranges[value] = float(seen.minimum.min()), float(seen.maximum.max())
         for node in model.walk():
             if node.op == "ConstantOfShape" and node.has("value") and _is_single(node.output):

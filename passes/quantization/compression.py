@@ -8,13 +8,13 @@ from typing import ClassVar
 
 from pydantic import JsonValue
 
-from graphmill.ir import Graph, Node
+from graphmill.ir import DType, Graph, Node
 from graphmill.passes import Manager, ModelPass, PassProperty, register
 from graphmill.passes.opsets.targets import RaiseOpset
 from graphmill.passes.quantization.fitting import observe
 from graphmill.passes.quantization.layers import PRODUCTS, Layer, find_heads, find_layers
 from graphmill.passes.quantization.replacing import store
-from graphmill.passes.quantization.selection import is_excluded, layer_name
+from graphmill.passes.quantization.selection import is_excluded, layer_name, note_unmatched
 from graphmill.passes.quantization.storage import int8_blocks
 from graphmill.passes.quantization.weights import Weight, find_weights
 from graphmill.runtime.statistics import Statistics
@@ -40,9 +40,10 @@ class Compression(ModelPass):
 
     def run_on_model(self, model: Graph) -> bool:
         raised = self._raise_opset(model)
+        note_unmatched(model, self.exclude, self.context)
         weights = find_weights(model)
         # The excluded layers are observed too, so that the cached statistics serve every choice.
-        layers = [layer for weight in weights if (layer := weight.only_layer)]
+        layers = [layer for weight in weights if (layer := weight.only_layer) and weight.is_finite]
         heads = find_heads(model, find_layers(model))
         seen = self.prepare(model, layers)
         # Names move as nodes are replaced, so every choice is made first.
@@ -114,6 +115,8 @@ def _entry(name: str, quantized: bool, outcome: Outcome) -> JsonValue:
 
 
 def _why_no_weights(node: Node) -> str:
+    if node.output.dtype.is_float and node.output.dtype is not DType.FLOAT:
+        return f"it computes in {node.output.dtype.numpy}"
     return "its weights have other uses" if Layer.of(node) else "it has no constant float32 weights"
 
 

@@ -90,11 +90,11 @@ class Grid:
 
         `variance` is that of the inputs, and broadcasts against the matrix.
         """
-        errors = []
+        # Only ratios count, and these keep the squares within float32.
+        errors, unit, weighting = [], self._by_row(len(matrix))[0], _relative(variance)
         for share in _SHARES:
             grid = replace(self, scale=self.scale * np.float32(share))
-            error = np.square(matrix - grid.restore(grid.nearest(matrix)))
-            error = error if variance is None else error * variance.astype(np.float32)
+            error = np.square((matrix - grid.restore(grid.nearest(matrix))) / unit) * weighting
             errors.append(_blocks(error, self.block_size).sum(axis=1))
         shares = np.array(_SHARES, np.float32)[np.argmin(errors, axis=0)]
         return replace(self, scale=self.scale * shares)
@@ -141,12 +141,20 @@ def noise_share(
 
     `variance` broadcasts against the matrix, and `input_step` is the scale of a quantized input.
     """
-    weighting = np.float32(1) if variance is None else variance.astype(np.float32)
-    power = np.square(matrix)
-    noise = (np.square(matrix - restored) * weighting).sum(dtype=np.float64)
-    noise += input_step**2 / 12 * power.sum(dtype=np.float64)
-    signal = (power * weighting).sum(dtype=np.float64)
-    return float(noise / signal) if signal > 0 else 0.0
+
+    def power(weights: Array, variance: Array | None) -> float:
+        variance = np.broadcast_to(1.0 if variance is None else variance, weights.shape)
+        return float(np.einsum("kn,kn,kn->", weights, weights, variance, dtype=np.float64))
+
+    noise, signal = power(matrix - restored, variance), power(matrix, variance)
+    if input_step:
+        noise += input_step**2 / 12 * power(matrix, None)
+    return noise / signal if signal > 0 else 0.0
+
+
+def _relative(variance: Array | None) -> Array:
+    shares: Array = np.ones(()) if variance is None else variance / (variance.max() or 1)
+    return shares.astype(np.float32)
 
 
 def _feedback(covariance: Array, order: Array, damping: float) -> Array:

@@ -1,20 +1,38 @@
 """Which nodes a precision may touch, and what reports call them."""
 
+import glob
 from collections.abc import Iterable
 from fnmatch import fnmatchcase
 
-from graphmill.ir import Node
+from graphmill.ir import Graph, Node
+from graphmill.passes import PassContext
+
+_FUSED_LAYERS = ("Conv", "ConvTranspose", "Gemm", "MatMul")
+"""They answer to the names of the nodes that they were made of, which are the ones users know."""
 
 
 def layer_name(node: Node) -> str:
-    """A node's name, or else its first output's. Given back in `exclude`, it selects the node."""
-    return node.name or node.output.name
+    """A node's name, or else its first output's."""
+    return node.name or node.outputs[0].name
+
+
+def exact_pattern(name: str) -> str:
+    """Selects this name alone, even if it looks like a glob or is that of an operator type."""
+    return glob.escape(name) if name[0] == "!" else f"[{name[0]}]{glob.escape(name[1:])}"
 
 
 def is_excluded(node: Node, exclude: Iterable[str]) -> bool:
     """Whether any of these is the node's operator type, its name, or a glob on its name."""
     name = layer_name(node)
-    return any(
-        pattern in (node.op_type, node.op, name) or fnmatchcase(name, pattern)
-        for pattern in exclude
-    )
+    # Not by glob, or "*LayerNorm*" would select each product that a gain was folded into.
+    exact = (node.op_type, node.op, name, *(node.sources if node.op in _FUSED_LAYERS else ()))
+    return any(pattern in exact or fnmatchcase(name, pattern) for pattern in exclude)
+
+
+def note_unmatched(model: Graph, exclude: Iterable[str], context: PassContext) -> None:
+    for pattern in exclude:
+        if not any(is_excluded(node, [pattern]) for node in model.walk()):
+            problem = (
+                "is no name or operator type of the optimized model, so it keeps nothing float"
+            )
+            context.recorder.note(f'"{pattern}" {problem}')

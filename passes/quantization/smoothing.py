@@ -25,7 +25,7 @@ def smoothing_factors(
     in the products, or all ones if that is better still.
     """
     peak = _at_least_typical(np.maximum(-minimum, maximum), share=1.0)
-    power = np.sum([np.square(matrix).sum(axis=1, dtype=np.float64) for matrix in matrices], axis=0)
+    power = np.sum([np.einsum("kn,kn->k", w, w, dtype=np.float64) for w in matrices], axis=0)
     norm = _at_least_typical(np.sqrt(power), share=0.01)
     strides = [max(1, matrix.shape[1] // _COLUMNS) for matrix in matrices]
     samples = [(matrix[:, ::n].copy(), n) for matrix, n in zip(matrices, strides, strict=True)]

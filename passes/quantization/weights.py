@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 
@@ -48,7 +49,7 @@ class Weight:
     def only_layer(self) -> Layer | None:
         return self.layers[0] if len(self.layers) == len(self.readers) == 1 else None
 
-    @property
+    @cached_property
     def is_finite(self) -> bool:
         return all(np.isfinite(piece).all() for _, piece in self.constant.tensor.rows())
 

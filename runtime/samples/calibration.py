@@ -42,8 +42,10 @@ def _unspool(path: Path) -> Sample:
 
 def calibration_series(stored: Iterable[Stored], model: Graph) -> Series:
     """Raises SampleError for the first sample that does not fit the model."""
+    stored = list(stored)
     readers = [partial(_fitted, label, read, model) for label, read in stored]
-    return Series(readers, [sample_digest(read()) for read in readers])
+    digests = [sample_digest(read()) for read in readers]
+    return Series(readers, digests, [label for label, _ in stored])
 
 
 def _fitted(label: str, read: Callable[[], Sample], model: Graph) -> Sample:

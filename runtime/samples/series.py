@@ -9,14 +9,19 @@ from typing import overload
 from blake3 import blake3
 
 from graphmill.ir import Tensor
-from graphmill.runtime.data import Sample, arrays_in
+from graphmill.runtime.data import Outputs, Sample, arrays_in
+from graphmill.runtime.errors import RunError, SampleError
 
 
 class Series(Sequence[Sample]):
-    def __init__(self, readers: Sequence[Callable[[], Sample]], digests: Sequence[str]) -> None:
+    def __init__(
+        self, readers: Sequence[Callable[[], Sample]], digests: Sequence[str], labels: Sequence[str]
+    ) -> None:
         self._readers = readers
         self.digests = digests
         """Of each sample's content."""
+        self.labels = labels
+        """What messages call each sample."""
 
     def __len__(self) -> int:
         return len(self._readers)
@@ -36,7 +41,23 @@ class Series(Sequence[Sample]):
         return self._readers[index]()
 
     def select(self, indices: Sequence[int]) -> Series:
-        return Series([self._readers[i] for i in indices], [self.digests[i] for i in indices])
+        return Series(
+            [self._readers[i] for i in indices],
+            [self.digests[i] for i in indices],
+            [self.labels[i] for i in indices],
+        )
+
+
+def run_each(run: Callable[[Sample], Outputs], samples: Sequence[Sample]) -> Iterator[Outputs]:
+    """Raises SampleError for a sample of a Series that the model rejects."""
+    for place, sample in enumerate(samples):
+        try:
+            yield run(sample)
+        except RunError as error:
+            if not isinstance(samples, Series):
+                raise
+            label = samples.labels[place]
+            raise SampleError(f"{label}: the model does not run on it: {error}") from error
 
 
 def sample_digest(sample: Sample) -> str:

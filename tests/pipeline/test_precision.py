@@ -12,7 +12,10 @@ from graphmill.planning.plan import make_plan
 from graphmill.planning.results import ZooResult
 from graphmill.reports.summary import print_summary
 from graphmill.reports.terminal import Terminal
+from graphmill.runtime.accuracy import EXACT, Yardstick
 from graphmill.runtime.session import open_session
+from graphmill.runtime.subject import Subject
+from graphmill.runtime.verdict import Settings
 
 WIDTH = 64
 
@@ -110,6 +113,110 @@ def test_nodes_stay_float_by_name_or_type():
     assert [k.reason for k in result.low_precision.kernels if not k.integer] == ["excluded"] * 2
     with pytest.raises(ModelError, match="leaves nothing quantized: excluded, for 3 of 3 layers"):
         optimize_model(branches(), precision="int8-dynamic", keep_float="MatMul")
+
+
+@pytest.mark.parametrize("name", ["MatMul", "*", "[a-z]*", "!", "]"])
+def test_a_layer_goes_back_alone_whatever_its_name(name):
+    source = branches((0.01, 1, 0.01))
+    source.graph.node[1].name = name
+    _, result = optimize_model(source, precision="int8-weights", min_sqnr=65)
+    assert [layer.name for layer in result.low_precision.layers if not layer.quantized] == [name]
+    assert not any("keeps nothing" in line for line in result.warnings)
+
+
+@pytest.mark.parametrize("precision", ["int8", "int8-weights", "fp16"])
+def test_a_fused_layer_answers_to_its_parts_and_a_typo_gets_a_warning(precision):
+    text = f"""g (float[N,{WIDTH}] x) => (float[N,{WIDTH}] y) {{
+        [product] a = MatMul(x, w) [bias] b = Add(a, c) r = Relu(b) [last] y = MatMul(r, v) }}"""
+    source = parse(text, w=normal(WIDTH, WIDTH), v=normal(WIDTH, WIDTH, seed=1), c=normal(WIDTH))
+    feeds = [{"x": sample["x"][0]} for sample in samples()]
+    _, result = optimize_model(
+        source, precision=precision, calibration=feeds, keep_float=("product", "lats")
+    )
+    assert [layer.name for layer in result.low_precision.layers if layer.quantized] == ["last"]
+    [warning] = [line for line in result.warnings if "keeps nothing float" in line]
+    assert warning.startswith('"lats" is no name')
+
+
+def test_fp16_ranks_first_the_layer_whose_terms_cancel():
+    text = f"""g (float[N,T,{WIDTH}] x) => (float[N,T,{WIDTH}] y) {{
+        [plain] a = MatMul(x, v) r = Abs(a) s = Add(r, offset) t = Abs(s)
+        [cancelling] b = MatMul(t, w) u = Abs(b) [last] y = MatMul(u, z) }}"""
+    v, w, z = (normal(WIDTH, WIDTH, seed=seed) / 8 for seed in range(3))
+    source = parse(text, v=v, w=w - w.mean(axis=0), z=z, offset=np.float32(100))
+    asked = {"precision": "fp16", "calibration": samples()}
+    figures = optimize_model(source, **asked)[1].low_precision
+    noise = {layer.name: layer.noise for layer in figures.layers}
+    assert noise["cancelling"] > 1000 * max(noise["plain"], noise["last"])
+    assert -10 * np.log10(noise["cancelling"]) == pytest.approx(figures.sqnr, abs=10)
+
+
+@pytest.mark.filterwarnings("error")
+@pytest.mark.parametrize("precision", ["int8", "int8-dynamic", "fp16"])
+@pytest.mark.parametrize("factor", [np.inf, 1e25])
+def test_infinite_weights_and_huge_activations_raise_no_numpy_warning(precision, factor):
+    text = f"""g (float[N,T,{WIDTH}] x) => (float[N,T,{WIDTH}] y, float[N,T,{WIDTH}] z) {{
+        a = MatMul(x, w) r = Abs(a) z = MatMul(r, u) y = MatMul(x, v) }}"""
+    w, u, v = (normal(WIDTH, WIDTH, seed=seed) for seed in range(3))
+    w[1, 1] = factor
+    source = parse(text, w=w, u=abs(u) + 1, v=v)
+    figures = optimize_model(source, precision=precision, calibration=samples())[1].low_precision
+    assert figures.sqnr > 30
+    assert np.isfinite([layer.noise for layer in figures.layers]).all()
+
+
+@pytest.mark.parametrize("place", [0, 7], ids=["calibrating", "held out"])
+def test_a_sample_that_the_model_rejects_is_named(place):
+    text = f"g (int64[T] x) => (float[T,{WIDTH}] y) {{ e = Gather(table, x) y = MatMul(e, w) }}"
+    source = parse(text, table=normal(32, WIDTH), w=normal(WIDTH, WIDTH))
+    feeds = [{"x": np.arange(32) + (number == place)} for number in range(8)]
+    with pytest.raises(ModelError, match=f"^calibration sample {place + 1}: the model does not"):
+        optimize_model(source, precision="int8", calibration=feeds)
+
+
+def test_a_metric_is_never_dropped_in_silence():
+    def outcome(metric, max_drop=1e9):
+        return optimize_model(
+            branches(), precision="int8-weights", metric=metric, max_drop=max_drop
+        )
+
+    _, result = outcome(lambda run: run({"x": np.ones((1, 1, WIDTH))})["y"].sum())
+    assert result.low_precision.metric_after is not None
+    with pytest.raises(ModelError, match=r'metric fails on the float model.*"z" is not an input'):
+        outcome(lambda run: run({"z": 1}))
+    with pytest.raises(ModelError, match="the metric gives nan"):
+        outcome(lambda run: np.nan)
+    with pytest.raises(ModelError, match="raise max_drop"):
+        outcome(lambda run: 1, max_drop=-1)
+
+
+def test_a_budget_without_verification_gets_a_warning():
+    _, result = optimize_model(branches(), precision="int8-weights", min_sqnr=90, verify=False)
+    assert result.warnings == ["--min-sqnr is not checked, since the accuracy is not measured"]
+
+
+def test_the_results_of_other_precisions_are_recognized():
+    half, _ = optimize_model(branches(), precision="fp16")
+    assert optimize_model(half, precision="fp16")[1].warnings == ["the model is float16 already"]
+    with pytest.raises(ModelError, match="computes in float16; convert it with") as raised:
+        optimize_model(half, precision="int8-dynamic")
+    advised = str(raised.value).split("'")[1]
+    small, result = optimize_model(half, precision="int8-weights", passes=advised)
+    assert result.low_precision.sqnr > 35
+    _, result = optimize_model(small, precision="int4-weights")
+    assert result.warnings == ["the model is quantized already, so int4-weights is not applied"]
+
+
+@pytest.mark.parametrize(("fill", "holds"), [(-3e38, True), (0, False), (np.inf, False)])
+def test_a_mask_in_an_output_must_stay_one(tmp_path, fill, holds):
+    def masked(value):
+        text = "g (float[2] x) => (float[2] y) { y = Where(keep, x, fill) }"
+        model = parse(text, keep=np.array([True, False]), fill=np.float32(value))
+        onnx.save(model, path := tmp_path / f"{value}.onnx")
+        return Subject.read(path)
+
+    yardstick = Yardstick(masked(-np.inf), [{"x": normal(2)}], Settings())
+    assert yardstick.measure(masked(fill)).sqnr == (EXACT if holds else -np.inf)
 
 
 def test_int8_needs_samples_and_warns_of_very_few():

@@ -87,7 +87,8 @@ def test_masks_overflow_nothing():
 
 class Counted(Series):
     def __init__(self, samples):
-        super().__init__([sample.copy for sample in samples], [digest_of([s]) for s in samples])
+        digests = [digest_of([sample]) for sample in samples]
+        super().__init__([sample.copy for sample in samples], digests, labels=digests)
         self.rounds = 0
 
     def __iter__(self):
