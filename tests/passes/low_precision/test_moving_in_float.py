@@ -97,6 +97,11 @@ def test_they_need_asking_for():
         (f"{TENSOR}  y = Add(x, larger)", "the operand is no constant that fits into the data"),
         ("x = DequantizeLinear(q, gaps)  y = Add(x, c)", "a scale is zero"),
         ("x = DequantizeLinear(q, nil)  y = Add(x, x)", "a scale is zero"),
+        (
+            f"""{TENSOR}  v = DequantizeLinear(k, sw)  a = Abs(b)
+            y = ConvTranspose<group = 2>(x, v, a)""",
+            "the bias is no constant per channel",
+        ),
         (f"{TENSOR}  y = Mul(x, x)", "the zero point is not 0"),
         (f"{TENSOR}  y = LeakyRelu(x)", "the zero point is not 0"),
         (f"{PLAIN}  y = LpNormalization(x)", "the parameters are not per tensor"),
