@@ -25,6 +25,8 @@ _GEMM_ACTIVATIONS = frozenset(
     {"Relu", "LeakyRelu", "ThresholdedRelu", "Elu", "Selu", "Softplus"}
     | {"Sigmoid", "HardSigmoid", "Tanh", "Softsign"}
 )
+_SCALAR_KERNELS = ("AveragePool", "GlobalAveragePool", "LeakyRelu", "Sigmoid", "Softmax", "Where")
+"""The runtime fuses their units without a look at the shapes of the scales."""
 _WEIGHT_PORTS = {"MatMulInteger": 1, "QLinearConv": 3, "QLinearMatMul": 3}
 
 
@@ -44,10 +46,24 @@ def would_quantize_weights(node: Node) -> bool:
     """
     if _source(node, 1).produced_by("DequantizeLinear"):
         return False
-    user = node.output.only_user
-    while user and user.op in _ABSORBED:
-        user = user.output.only_user
-    return user is not None and user.op == "QuantizeLinear"
+    return _next_quantizer(node) is not None
+
+
+def prevent_fusion_per_axis(node: Node) -> bool:
+    """Keep a unit with parameters per axis from a kernel that takes scalars. True if it was one.
+
+    Most of those kernels would fail, and Softmax would give wrong numbers.
+    """
+    if node.op not in _SCALAR_KERNELS or (quantizer := _next_quantizer(node)) is None:
+        return False
+    ports = (1, 2) if node.op == "Where" else (0,)
+    views = [_source(node, port).produced_by("DequantizeLinear") for port in ports]
+    if all(other.operands[1].shape in ((), (1,)) for other in (*views, quantizer) if other):
+        return False
+    changed = False
+    for port in ports:
+        changed |= _spell_out(node, port)
+    return changed
 
 
 def shield_from_sum(unit: Unit) -> bool:
@@ -124,6 +140,13 @@ def saturating_weights(node: Node) -> tuple[Const, Node] | None:
     # They are rearranged on their way, so any two may meet.
     peak = max(int(array.max(initial=0)), -int(array.min(initial=0)))
     return (weights, reader) if 2 * peak > PAIR_BOUND else None
+
+
+def _next_quantizer(node: Node) -> Node | None:
+    user = node.output.only_user
+    while user and user.op in _ABSORBED:
+        user = user.output.only_user
+    return user if user and user.op == "QuantizeLinear" else None
 
 
 def _spell_out(node: Node, port: int) -> bool:

@@ -158,6 +158,8 @@ class LowerQuantization(ModelPass):
     def _make_safe(self, node: Node) -> bool:
         if node.op == "QuantizeLinear":
             return loading.would_merge_pairs(node) and loading.prevent_fusion(node)
+        if loading.prevent_fusion_per_axis(node):
+            return True
         if (found := loading.saturating_weights(node)) is None:
             return False
         if not self.symmetric and convert_weights(*found, self.context):

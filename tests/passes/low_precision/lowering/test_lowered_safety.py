@@ -227,3 +227,20 @@ def test_symmetric_weights_that_saturate_get_a_warning():
 def test_symmetric_refuses_other_intervals():
     with pytest.raises(PassRefused, match="not symmetric"):
         lower(from_proto(symmetric_conv("u")), symmetric=True)
+
+
+@pytest.mark.parametrize(
+    "node",
+    [
+        *("AveragePool<kernel_shape = [1, 1]>(d)", "GlobalAveragePool(d)", "Where(yes, d, d)"),
+        *("LeakyRelu(d)", "Sigmoid(d)", "Softmax(d)"),
+    ],
+)
+@pytest.mark.parametrize(("before", "after"), [(("u4", "s4"), ()), ((), ("u4", "s4"))])
+def test_parameters_per_axis_reach_no_kernel_that_takes_scalars(node, before, after):
+    source = quantized(
+        "(float[1,4,5,5] x) => (float[1,4,?,?] y)",
+        f"{CHANNELS}, bool yes = {{1}}",
+        f"{pair('x', 'd', *before)} t = {node} {pair('t', 'y', *after)}",
+    )
+    assert Lowered(source, error=0).ops["DequantizeLinear"] == 1
