@@ -55,14 +55,13 @@ def convert_activations(model: Graph, target: DType, context: PassContext) -> bo
 
 def convert_weights(weights: Const, reader: Node, context: PassContext) -> bool:
     """Give a constant the other type, for this reader and all others that can take it."""
-    ports = _ZERO_POINT_PORTS
-    if weights.dtype is DType.INT8 and reader.operands[0].dtype is DType.UINT8:
-        ports = ports | _QLINEAR_WEIGHTS
-    uses = [
-        (node, port, ports[node.op, port])
-        for node, port in weights.uses
-        if (node.op, port) in ports and _is_fixed(node, ports[node.op, port])
-    ]
+    uses = []
+    for node, port in weights.uses:
+        # QLinear operators take uint8 weights only with uint8 activations.
+        takes_either = weights.dtype is DType.INT8 and node.operands[0].dtype is DType.UINT8
+        ports = _ZERO_POINT_PORTS | _QLINEAR_WEIGHTS if takes_either else _ZERO_POINT_PORTS
+        if (node.op, port) in ports and _is_fixed(node, ports[node.op, port]):
+            uses.append((node, port, ports[node.op, port]))
     if all(node is not reader for node, _, _ in uses):
         return False
     m, name = Builder(weights.graph), weights.name

@@ -244,3 +244,15 @@ def test_parameters_per_axis_reach_no_kernel_that_takes_scalars(node, before, af
         f"{pair('x', 'd', *before)} t = {node} {pair('t', 'y', *after)}",
     )
     assert Lowered(source, error=0).ops["DequantizeLinear"] == 1
+
+
+def test_shared_weights_stay_signed_for_a_kernel_with_signed_activations():
+    source = quantized(
+        "(uint8[3,2] a, int8[3,2] b) => (uint8[3,1] y, int8[3,1] z)",
+        "int8[2,1] w = {127, 127}",
+        """y = QLinearMatMul(a, s, u, w, sw, i0, s, u)
+           z = QLinearMatMul(b, s, i, w, sw, i0, s, i)""",
+    )
+    lower(model := from_proto(source))
+    assert [str(node.inputs[3].dtype) for node in model.nodes()] == ["uint8", "int8"]
+    assert run(to_proto(model), optimize=True).keys() == {"y", "z"}
