@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from graphmill.passes import Composite, FixedPoint, GraphRewrite, Step, register
+from graphmill.passes import Composite, FixedPoint, GraphRewrite, Step, find_pass, register
 from graphmill.passes.framework.registry import plugin_packages
 
 
@@ -58,6 +58,8 @@ class LateRules(GraphRewrite):
     def __init__(self, once: bool = False) -> None:
         self.once = once
         self.add_rules_in("graphmill.passes", *plugin_packages(), late=True)
+        # The other rules on Q and DQ change which kernels onnxruntime fuses.
+        self.add_matcher(find_pass("eliminate-dq-q"))
 
 
 @register
