@@ -227,6 +227,23 @@ def test_int8_needs_samples_and_warns_of_very_few():
     assert any("very few calibration samples" in line for line in result.warnings)
 
 
+@pytest.mark.parametrize("form", ["qdq", "qoperator", "integer"])
+def test_a_gemm_that_adds_more_than_a_bias_runs_on_integers(form):
+    text = f"""g (float[16,{WIDTH}] x) => (float[16,{WIDTH}] y) {{
+        a = Gemm<beta = 2.0>(x, w, by_row) r = Abs(a)
+        y = Gemm<alpha = 0.1, beta = 3.0>(r, v, x) }}"""
+    w, v = normal(2, WIDTH, WIDTH)
+    source = parse(text, w=w, v=v, by_row=normal(16, 1))
+    feeds = [{"x": sample["x"][0]} for sample in samples()]
+    asked = {"precision": "int8", "calibration": feeds, "form": form}
+    model, result = optimize_model(source, **asked)
+    assert [kernel.integer for kernel in result.low_precision.kernels] == [True, True]
+    assert sqnr(source, model, feeds) > 30
+    model, result = optimize_model(source, keep_float="y", **asked)
+    assert [layer.name for layer in result.low_precision.layers if layer.quantized] == ["a"]
+    assert sqnr(source, model, feeds) > 30
+
+
 def test_the_options_of_int8_reach_its_passes():
     asked = {"precision": "int8", "calibration": samples(), "verify": False}
     model, _ = optimize_model(branches(), symmetric=True, **asked)

@@ -15,8 +15,9 @@ from graphmill.passes.low_precision.saturation import adds_pairs
 from graphmill.passes.quantization.compression import Compression, Outcome
 from graphmill.passes.quantization.fitting import Inputs, Rounded, is_trusted, round_matrix
 from graphmill.passes.quantization.layers import Layer
-from graphmill.passes.quantization.replacing import replace_layer, store
+from graphmill.passes.quantization.replacing import commit, replace_layer, store
 from graphmill.passes.quantization.rounding import Grid, pair_bounded_grid, symmetric_grid
+from graphmill.passes.quantization.selection import layer_name
 from graphmill.passes.quantization.static.plan import LayerPlan, Plan
 from graphmill.passes.quantization.storage import named, stored_layer
 from graphmill.passes.quantization.weights import Weight
@@ -73,6 +74,7 @@ class PlaceQuantizers(Compression):
         return layer is not None and layer.node.graph.owner is None and not is_head
 
     def prepare(self, model: Graph, layers: Sequence[Layer]) -> dict[Node, Statistics]:
+        layers = [self._with_plain_bias(layer) for layer in layers]
         plan = Plan(self.context, model, layers, self.method)
         plan.place(lambda node: bool(self._spares(node)), symmetric=self.symmetric, by=self.name)
         self._plans = plan.layers
@@ -104,6 +106,20 @@ class PlaceQuantizers(Compression):
         )
         replace_layer(m, layer, layer.rebuild(m, layer.input, weights, rounded.shift), self)
         return Outcome(rounded.noise + plan.output_noise)
+
+    def _with_plain_bias(self, layer: Layer) -> Layer:
+        """An integer kernel adds one constant to each channel, so any other term gets an Add."""
+        node, term = layer.node, layer.bias
+        is_plain = isinstance(term, Const) and term.shape[:-1] in ((), (1,))
+        if node.op != "Gemm" or term is None or is_plain or node.graph.owner is not None:
+            return layer
+        m = Builder(node.graph)
+        total = m.op.Add(node.output, layer.shifted_bias(m))
+        commit(m, [total], before=node.next, sources=[node], by=self)
+        node.name = layer_name(node)
+        editing.substitute([(node.output, total)], by=self.name)
+        node.set_input(2, None)
+        return replace(layer, bias=None)
 
     def _rescale(self, layer: Layer, plan: LayerPlan) -> None:
         """A layer that stays in float still has to make up for its neighbours' factors."""
