@@ -13,7 +13,7 @@ _FUSED_LAYERS = ("Conv", "ConvTranspose", "Gemm", "MatMul")
 
 def layer_name(node: Node) -> str:
     """A node's name, or else its first output's."""
-    return node.name or node.outputs[0].name
+    return node.name or next((value.name for value in node.outputs if value.name), node.op)
 
 
 def exact_pattern(name: str) -> str:

@@ -138,6 +138,14 @@ def test_a_fused_layer_answers_to_its_parts_and_a_typo_gets_a_warning(precision)
     assert warning.startswith('"lats" is no name')
 
 
+def test_a_layer_without_its_first_output_goes_by_the_next():
+    text = f"""g (float[N,T,{WIDTH}] x) => (float[1,T,8] y) {{
+        "", y = LSTM<hidden_size = 8>(x, w, r) }}"""
+    source = parse(text, w=normal(1, 32, WIDTH) / 8, r=normal(1, 32, 8))
+    _, result = optimize_model(source, precision="int8-weights", calibration=samples())
+    assert [layer.name for layer in result.low_precision.layers] == ["y"]
+
+
 def test_fp16_ranks_first_the_layer_whose_terms_cancel():
     text = f"""g (float[N,T,{WIDTH}] x) => (float[N,T,{WIDTH}] y) {{
         [plain] a = MatMul(x, v) r = Abs(a) s = Add(r, offset) t = Abs(s)
