@@ -13,7 +13,7 @@ from pathlib import Path
 from blake3 import blake3
 
 from graphmill.runtime.comparison import Tolerance, compare, is_telling
-from graphmill.runtime.data import Outputs, Sample
+from graphmill.runtime.data import Outputs, Sample, arrays_in
 from graphmill.runtime.errors import RunError
 from graphmill.runtime.interface import Interface
 from graphmill.runtime.recording import Recording, Run, load_recording, save_recording
@@ -25,6 +25,8 @@ from graphmill.runtime.verdict import Outcome, Settings, Verdict
 
 MIN_SQNR = 15
 """In dB, for models that quantize at run time. Rounding alone takes an int8 MiniLM down to 18."""
+_ENOUGH_NUMBERS = 256
+_MOST_SEEDS = 16
 
 
 class Reference:
@@ -186,9 +188,18 @@ class Reference:
 
 
 def synthesize_for(model: Subject, seed: int) -> list[Sample]:
-    """Made-up samples that the model runs on. Raises RunError if it does not load."""
+    """Made-up samples that the model runs on. Raises RunError if it does not load.
+
+    A model with few outputs gets more, since the SQNR of a handful of numbers is chance.
+    """
     tryout = _Tryout(open_session(model.serialized), admits=lambda sample: True)
-    return synthesize(model.graph, seed, tryout)
+    samples: list[Sample] = []
+    for turn in range(_MOST_SEEDS):
+        found = synthesize(model.graph, seed + turn, tryout)
+        samples += found
+        if not found or tryout.numbers >= _ENOUGH_NUMBERS:
+            break
+    return samples
 
 
 class _Tryout:
@@ -200,6 +211,12 @@ class _Tryout:
         self._session = session
         self._ran: list[tuple[Sample, Outputs]] = []
         self._first_error = ""
+
+    @property
+    def numbers(self) -> int:
+        """How many the outputs of all runs hold."""
+        outputs = (data for _, given in self._ran for data in given.values())
+        return sum(array.size for data in outputs for array in arrays_in(data))
 
     def __call__(self, sample: Sample) -> float | None:
         if not self._admits(sample):

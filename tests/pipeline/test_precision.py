@@ -90,6 +90,13 @@ def test_the_budget_returns_the_one_layer_that_matters():
     assert any("synthesized" in line for line in result.warnings)
 
 
+@pytest.mark.parametrize(("columns", "count"), [(2, 32), (512, 2)])
+def test_a_model_with_few_outputs_is_measured_on_more_made_up_samples(columns, count):
+    text = f"g (float[1,{WIDTH}] x) => (float[1,{columns}] y) {{ y = MatMul(x, w) }}"
+    _, result = optimize_model(parse(text, w=normal(WIDTH, columns)), precision="int8-weights")
+    assert result.low_precision.samples == count
+
+
 def test_a_budget_that_nothing_meets_fails_with_the_figures():
     with pytest.raises(ModelError, match=r'"y" has an SQNR of \d+\.\d dB \(at least 120 needed'):
         optimize_model(branches(), precision="int8-weights", min_sqnr=120)

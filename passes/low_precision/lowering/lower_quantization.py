@@ -147,7 +147,7 @@ class LowerQuantization(ModelPass):
             forms.write_integer(unit, self.context)
             return "integer", True
         if quantizer is None and not self.symmetric and loading.would_join_activation(unit):
-            note("some layers have the integer form: a Gemm before an activation would stay float")
+            # As Q/DQ, onnxruntime would fuse the two into a float kernel.
             forms.write_integer(unit, self.context)
             return "integer", True
         _require_fusion(unit, quantizer)

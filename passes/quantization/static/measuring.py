@@ -62,7 +62,7 @@ def find_ranges(
 ) -> dict[Value | Node, tuple[float, float]]:
     """Extremes are only rescaled. A histogram mixes the channels, so it takes a second run."""
     if method == "minmax":
-        return {key: _extremes(item) for key, item in wanted.items()}
+        return {key: _widened(item, *_extremes(item), _HEADROOM) for key, item in wanted.items()}
     m = Builder(model)
     probes = {
         key: scale_channels(m, _what_matters(m, item.value), 1 / item.factors, item.axis)
@@ -70,19 +70,23 @@ def find_ranges(
     }
     with _probing(m, list(probes.values())):
         found = context.statistics(model, dict.fromkeys(probes.values(), Request(histogram=True)))
-    return {key: found[probe].range(method) for key, probe in probes.items()}
+    return {key: _widened(wanted[key], *found[p].range(method), 1.0) for key, p in probes.items()}
 
 
 def _extremes(item: Scaled) -> tuple[float, float]:
-    """The largest of n normal values grows as sqrt(log n), so few rows get that much more room."""
-    seen = item.seen
-    least = _HEADROOM if item.is_feature_map else 1.0
-    room = 1.0 if item.value.produced_by("Clip") else max(least, _room(seen.count))
-    low, high = seen.minimum / item.factors, seen.maximum / item.factors
-    return room * float(low.min(initial=0)), room * float(high.max(initial=0))
+    low, high = item.seen.minimum / item.factors, item.seen.maximum / item.factors
+    return float(low.min(initial=0)), float(high.max(initial=0))
+
+
+def _widened(item: Scaled, low: float, high: float, headroom: float) -> tuple[float, float]:
+    if item.value.produced_by("Clip"):
+        return low, high
+    room = max(headroom if item.is_feature_map else 1.0, _room(item.seen.count))
+    return room * low, room * high
 
 
 def _room(rows: int) -> float:
+    """The largest of n normal values grows as sqrt(log n), so few rows get that much more room."""
     return math.sqrt(max(1.0, math.log(_ENOUGH_ROWS, max(rows, 8))))
 
 

@@ -284,10 +284,11 @@ def test_every_layer_of_a_perceptron_runs_on_integers(quantize, activation):
     assert result.sqnr > 30
 
 
-def test_few_rows_leave_room_for_larger_values(quantize):
+@pytest.mark.parametrize("method", ["minmax", "percentile", "mse"])
+def test_few_rows_leave_room_for_larger_values(quantize, method):
     text = "g (float[N,8] x) => (float[N,6] y) <float[8,6] w> { y = MatMul(x, w) }"
     few = normal((4, 8), count=2)
-    assert quantize(parse_proto(text), [*few, {"x": few[0]["x"] * 1.5}]).sqnr > 30
+    assert quantize(parse_proto(text), [*few, {"x": few[0]["x"] * 1.5}], method=method).sqnr > 30
 
 
 def test_the_range_behind_a_convolution_reaches_past_the_samples(quantize):
