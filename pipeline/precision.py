@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections import Counter
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -13,7 +14,7 @@ from threadpoolctl import threadpool_limits
 from graphmill.formats.onnx import data_files_of
 from graphmill.ir import Const, DType, Graph, ModelError
 from graphmill.passes.quantization.layers import PRODUCTS
-from graphmill.passes.quantization.selection import exact_pattern
+from graphmill.passes.quantization.selection import exact_pattern, names_deciding_sizes
 from graphmill.pipeline.budget import DEFAULT_SQNR, Budget, fewest_returned
 from graphmill.pipeline.child import report
 from graphmill.pipeline.kernels import explain_kernels
@@ -213,8 +214,7 @@ class _Stage:
         if self._was_quantized:
             raise ModelError(f"the lowered model misses its budget: {miss}")
 
-        by_noise = sorted(first.quantized, key=lambda layer: -(layer.noise or 0))
-        ranked = list(dict.fromkeys(layer.name for layer in by_noise))
+        ranked = self._ranked(first.quantized, self._measure((), yardstick))
         returned = fewest_returned(
             ranked, lambda names: not budget.miss(self._measure(names, yardstick))
         )
@@ -230,6 +230,12 @@ class _Stage:
             raise ModelError(f"{problem}; {advice}, or choose another precision")
         self._keep_float(f"{problem}, so the model stays float32")
         return None
+
+    def _ranked(self, layers: Sequence[LayerResult], accuracy: Accuracy) -> list[str]:
+        """The worst first. Where an output changes its shape, the least error may be to blame."""
+        first = names_deciding_sizes(self._float.graph) if accuracy.sqnr == -math.inf else set()
+        ranked = sorted(layers, key=lambda layer: (layer.name not in first, -(layer.noise or 0)))
+        return list(dict.fromkeys(layer.name for layer in ranked))
 
     def _finish(self, trial: _Trial, yardstick: Yardstick | None) -> None:
         result, precision = self._result, str(self._options.precision)

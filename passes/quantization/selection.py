@@ -4,8 +4,9 @@ import glob
 from collections.abc import Iterable
 from fnmatch import fnmatchcase
 
-from graphmill.ir import Graph, Node
+from graphmill.ir import Graph, Node, Value
 from graphmill.passes import PassContext
+from graphmill.passes.shapes.divides import SIZE_INPUTS
 
 _FUSED_LAYERS = ("Conv", "ConvTranspose", "Gemm", "MatMul")
 """They answer to the names of the nodes that they were made of, which are the ones users know."""
@@ -27,6 +28,23 @@ def is_excluded(node: Node, exclude: Iterable[str]) -> bool:
     # Not by glob, or "*LayerNorm*" would select each product that a gain was folded into.
     exact = (node.op_type, node.op, name, *(node.sources if node.op in _FUSED_LAYERS else ()))
     return any(pattern in exact or fnmatchcase(name, pattern) for pattern in exclude)
+
+
+def names_deciding_sizes(model: Graph) -> set[str]:
+    """The nodes whose values reach a size or an index, as a speech model's durations do."""
+    pending: list[Value | None] = []
+    for node in model.walk():
+        if node.op in SIZE_INPUTS:
+            pending += node.inputs[SIZE_INPUTS[node.op]]
+        elif node.op in ("NonZero", "NonMaxSuppression", "Compress"):
+            pending += node.inputs
+    found: set[Node] = set()
+    while pending:
+        producer = value.producer if (value := pending.pop()) is not None else None
+        if producer and producer not in found and producer.op not in ("Shape", "Size"):
+            found.add(producer)
+            pending += producer.inputs
+    return set(map(layer_name, found))
 
 
 def note_unmatched(model: Graph, exclude: Iterable[str], context: PassContext) -> None:

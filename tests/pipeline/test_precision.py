@@ -97,6 +97,17 @@ def test_a_model_with_few_outputs_is_measured_on_more_made_up_samples(columns, c
     assert result.low_precision.samples == count
 
 
+def test_layers_that_decide_the_size_of_an_output_are_the_first_suspects():
+    text = f"""g (float[N,T,{WIDTH}] x) => (float[N,T,{WIDTH}] y, float[L] ticks)
+        <float zero = {{0}}, float one = {{1}}> {{
+        [timer] a = MatMul(x, wa) [loud] y = MatMul(x, wb)
+        size = ReduceL1<keepdims = 0>(a) ticks = Range(zero, size, one) }}"""
+    loud = normal(WIDTH, WIDTH, seed=1) ** 3  # Its outliers give it the larger error.
+    source = parse(text, wa=normal(WIDTH, WIDTH) * 10, wb=loud)
+    _, result = optimize_model(source, precision="int8-weights", calibration=samples())
+    assert result.low_precision.returned == ["timer"]
+
+
 def test_a_budget_that_nothing_meets_fails_with_the_figures():
     with pytest.raises(ModelError, match=r'"y" has an SQNR of \d+\.\d dB \(at least 120 needed'):
         optimize_model(branches(), precision="int8-weights", min_sqnr=120)
