@@ -1,9 +1,10 @@
 """What a run found and did."""
 
+from datetime import UTC, datetime
 from enum import StrEnum
-from typing import Protocol
+from typing import Literal, Protocol
 
-from pydantic import BaseModel, JsonValue
+from pydantic import BaseModel, Field, JsonValue
 
 
 class Status(StrEnum):
@@ -86,6 +87,24 @@ class PrecisionResult(BaseModel):
     kernels: list[KernelResult] = []
 
 
+class Port(BaseModel, frozen=True):
+    """An input or output of a model."""
+
+    role: Literal["input", "output"]
+    name: str
+    type: str
+    shape: tuple[int | str | None, ...] | None = None
+    """None for an unknown rank, and within it for a size that has neither a value nor a name."""
+
+
+class LatencyResult(BaseModel):
+    """Of one run on one thread. It is measured only for a limit on it."""
+
+    milliseconds: float
+    share: float | None = None
+    """Of the source's, if the limit is a share."""
+
+
 class ModelResult(BaseModel):
     """Node counts include bodies, count a local function's call as its body, and omit Constant."""
 
@@ -94,6 +113,12 @@ class ModelResult(BaseModel):
     reason: str | None = None
     """Why the model failed, or was not verified."""
     warnings: list[str] = []
+    output: str | None = None
+    """Its name in the destination. None if it failed and has no earlier output."""
+    stale: bool = False
+    """Whether it failed and the output of an earlier build stands."""
+    known_failure: str | None = None
+    """Why the manifest expects it to fail."""
     nodes_before: int | None = None
     nodes_after: int | None = None
     bytes_before: int | None = None
@@ -101,6 +126,9 @@ class ModelResult(BaseModel):
     """Sizes include external data."""
     max_error: float | None = None
     """The largest difference measured, as a share of that output's largest magnitude."""
+    errors: dict[str, float] = {}
+    """The same for each output, before any precision is lowered."""
+    latency: LatencyResult | None = None
     low_precision: PrecisionResult | None = None
     seconds: float = 0
     tasks_run: int = 0
@@ -113,17 +141,35 @@ class ModelResult(BaseModel):
     """The rules and passes that fired or declined."""
     operators_before: dict[str, int] = {}
     operators_after: dict[str, int] = {}
+    interface_before: list[Port] = []
+    interface_after: list[Port] = []
     passes: list[PassResult] = []
 
 
 class ZooResult(BaseModel):
     models: list[ModelResult]
     """Sorted by name."""
+    started: datetime = Field(default_factory=lambda: datetime.now(UTC))
     seconds: float = 0
+    left_out: list[str] = []
+    """The outputs of the models that the run did not select. They are neither new nor gone."""
+    orphans: list[str] = []
+    """The outputs and companion files that are still there although their source is gone."""
+    pruned: list[str] = []
+    """Those that this run removed."""
+    copied: list[str] = []
+    """The companion files that this run wrote."""
+    warnings: list[str] = []
+    """Those that concern no one model."""
 
     @property
     def failed(self) -> list[ModelResult]:
         return [model for model in self.models if model.status is Status.FAILED]
+
+    @property
+    def unexpected(self) -> list[ModelResult]:
+        """The failures that are not known ones. They alone make a run fail."""
+        return [model for model in self.failed if model.known_failure is None]
 
 
 class Verification(BaseModel):
