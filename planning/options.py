@@ -9,7 +9,16 @@ from pydantic import BaseModel, ConfigDict, Field, ValidationError, ValidationIn
 from graphmill.planning.errors import UsageError
 from graphmill.planning.sizes import parse_dims, parse_shapes
 
-SCHEDULING_OPTIONS = ("only", "exclude", "jobs", "timeout", "direct", "force", "cache_dir")
+SCHEDULING_OPTIONS = (
+    "only",
+    "exclude",
+    "jobs",
+    "timeout",
+    "direct",
+    "force",
+    "cache_dir",
+    "history_days",
+)
 """These change no model's result. A change to any other option makes every output stale."""
 COMPARING_OPTIONS = ("rtol", "atol", "seed", "provider")
 """These say how two models are compared."""
@@ -87,6 +96,8 @@ class Options(BaseModel):
     """Build even the models that are up to date."""
     cache_dir: Path | None = None
     """The folder of the cache. The default is under GRAPHMILL_HOME."""
+    history_days: int = Field(default=30, ge=1, le=36500)
+    """Days for which runs stay in the private history and in the destination's tables."""
 
     @field_validator(
         *("enable", "disable", "inputs", "outputs", "keep", "keep_float", "only", "exclude"),

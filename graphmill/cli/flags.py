@@ -48,6 +48,7 @@ _METAVARS = {
     "exclude": "GLOB",
     "timeout": "SECONDS",
     "cache_dir": "DIR",
+    "history_days": "DAYS",
 }
 
 
