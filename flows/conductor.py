@@ -32,7 +32,7 @@ class _Relay:
         report(("finished", (result,)))
 
 
-def conduct(source: Path, destination: Path, options: Options, history: Path | None) -> ZooResult:
+def conduct(source: str, destination: str, options: Options, history: Path | None) -> ZooResult:
     """`history` is the private server's folder, or None if the server is the user's."""
     with Pool() as pool:
         # The flow plans for itself, but only once the server is up. By then its workers are ready.

@@ -9,7 +9,6 @@ import secrets
 import time
 from collections.abc import Callable, Mapping
 from contextlib import suppress
-from pathlib import Path
 from typing import Any, Self
 
 from graphmill.flows import environment
@@ -19,6 +18,7 @@ from graphmill.pipeline.failures import explain_os_error
 from graphmill.planning.errors import UsageError
 from graphmill.planning.home import history_folder
 from graphmill.planning.options import Options
+from graphmill.planning.plan import absolute_ends
 from graphmill.planning.results import Listener, ZooResult
 
 _CANCEL_SECONDS = 10
@@ -26,7 +26,7 @@ _LOG_BYTES = 1 << 20
 
 
 def run_with_prefect(
-    source: Path, destination: Path, options: Options, listener: Listener, *, verbose: bool = False
+    source: str, destination: str, options: Options, listener: Listener, *, verbose: bool = False
 ) -> ZooResult:
     """Run the zoo flow on the user's server, or else on a private one. Raises UsageError."""
     with Processes() as processes:
@@ -38,7 +38,7 @@ def run_with_prefect(
             settings = environment.private_client_environment(
                 history, port, password, verbose=verbose
             )
-        arguments = (source.absolute(), destination.absolute(), options, history)
+        arguments = (*absolute_ends(source, destination), options, history)
         conductor = processes.start(settings, "graphmill.flows.conductor:conduct", *arguments)
         try:
             while isinstance(event := processes.next_event(), Reported):

@@ -1,6 +1,5 @@
 """The flow of a whole zoo."""
 
-import time
 from pathlib import Path
 
 from prefect import flow, get_run_logger, runtime
@@ -15,6 +14,7 @@ from graphmill.flows.dispatch import FlowDispatcher, RunCancelled
 from graphmill.flows.environment import inherited_environment
 from graphmill.flows.history import close_models
 from graphmill.pipeline.pool import Pool
+from graphmill.pipeline.run import carry_out
 from graphmill.pipeline.zoo import count_workers
 from graphmill.planning.errors import UsageError
 from graphmill.planning.job import Job
@@ -33,36 +33,35 @@ def _run_name() -> str:
 
 @flow(name="graphmill-zoo", flow_run_name=_run_name, retries=0, persist_result=False)
 def zoo_flow(
-    source: Path,
-    destination: Path,
+    source: str,
+    destination: str,
     options: Options = Options(),  # noqa: B008 - It is frozen, and Prefect's form shows it.
 ) -> State[ZooResult]:
     """Optimize, verify and publish every model of a zoo that is not up to date.
 
     Args:
-        source: A model, or a folder of models.
+        source: A model, a folder of models, or a manifest.
         destination: The file or folder to write.
         options: How to optimize, verify and schedule the models.
     """
-    start = time.perf_counter()
-    paths = (source, destination, options.cache_dir or source, options.calibration or source)
+    places = (source, destination, options.cache_dir, options.calibration, options.samples)
+    paths = [Path(place) for place in places if place and "://" not in str(place)]
     if runtime.deployment.id and not all(path.is_absolute() for path in paths):
         raise UsageError("a deployment's run may start in any folder, so give absolute paths")
     plan = make_plan(source, destination, options)
     get_run_logger().info("%d to build, %d settled", len(plan.stale), len(plan.settled))
     try:
-        built = _build(plan.stale, options) if plan.stale else []
+        result = carry_out(plan, lambda plan: _build(plan.stale, plan.options))
     except (KeyboardInterrupt, RunCancelled):
         return _cancelled()
 
-    models = sorted([*plan.settled, *built], key=lambda model: model.name)
-    result = ZooResult(models=models, seconds=time.perf_counter() - start)
+    models = result.models
     for model in result.failed:
         get_run_logger().error("%s: %s", model.name, model.reason)
     if result.failed:
         return Failed(message=f"{len(result.failed)} of {len(models)} models failed", data=result)
     skipped = sum(model.status is Status.UP_TO_DATE for model in models)
-    return Completed(message=f"{len(built)} built, {skipped} up to date", data=result)
+    return Completed(message=f"{len(plan.stale)} built, {skipped} up to date", data=result)
 
 
 def _build(jobs: list[Job], options: Options) -> list[ModelResult]:

@@ -22,7 +22,7 @@ from graphmill.pipeline.safety_net import SafetyNet
 from graphmill.pipeline.stages import check_options, settings_of
 from graphmill.planning.options import Options
 from graphmill.planning.results import ModelResult, Status
-from graphmill.planning.sources import require_calibration, samples_in
+from graphmill.planning.sources import require_samples, samples_in
 from graphmill.runtime.accuracy import Metric
 from graphmill.runtime.data import Sample
 from graphmill.runtime.samples.calibration import spool, stored_in
@@ -41,7 +41,7 @@ def optimize_proto(
     """Leaves `model` as it is. Raises UsageError, or ModelError where a file would be `failed`."""
     start = time.perf_counter()
     check_options(options)
-    require_calibration(options)
+    require_samples(options)
     result = ModelResult(name="model", status=Status.FAILED, bytes_before=_size(model))
     settings = settings_of(options, count_cores())
     optimized = model

@@ -13,7 +13,7 @@ class Job(BaseModel):
     model_config = ConfigDict(frozen=True)
 
     name: str
-    """The source's path relative to the zoo, with forward slashes."""
+    """Unique in its run: the source's path in a folder, or the output's name in a manifest."""
     source: Path
     target: Path
     destination: Path
@@ -25,3 +25,5 @@ class Job(BaseModel):
     options: Options = Options()
     alone: bool = True
     """Whether the source has no other models, which the names in the options could be meant for."""
+    known_failure: str | None = None
+    """Why the manifest expects it to fail."""

@@ -16,6 +16,7 @@ SCHEDULING_OPTIONS = (
     "timeout",
     "direct",
     "force",
+    "failed",
     "cache_dir",
     "history_days",
 )
@@ -73,6 +74,8 @@ class Options(BaseModel):
     """Run source and result in onnxruntime and compare them before publishing."""
     strict: bool = False
     """Fail a model that could not be verified."""
+    samples: Path | None = None
+    """A folder of `.npz` samples to verify on. The default is each model's `NAME.inputs`."""
     rtol: float | None = Field(default=None, ge=0, allow_inf_nan=False)
     """Largest error, as a share of an output's largest magnitude. The default suits its type."""
     atol: float | None = Field(default=None, ge=0, allow_inf_nan=False)
@@ -94,6 +97,8 @@ class Options(BaseModel):
     """Run without Prefect and its pass cache. The output is the same."""
     force: bool = False
     """Build even the models that are up to date."""
+    failed: bool = False
+    """Take only the models that failed when they were last built."""
     cache_dir: Path | None = None
     """The folder of the cache. The default is under GRAPHMILL_HOME."""
     history_days: int = Field(default=30, ge=1, le=36500)

@@ -1,10 +1,13 @@
 """From a source and a destination to the models that have to be built."""
 
 import os
+import time
 from contextlib import suppress
 from dataclasses import dataclass, field
+from datetime import UTC, datetime
 from pathlib import Path
 
+from graphmill.planning.entries import Entry, Zoo, zoo_of_file, zoo_of_folder
 from graphmill.planning.errors import UsageError
 from graphmill.planning.job import Job
 from graphmill.planning.options import Options
@@ -18,116 +21,141 @@ from graphmill.planning.records import (
     write_record,
 )
 from graphmill.planning.results import ModelResult, Status
-from graphmill.planning.sources import (
-    file_id,
-    find_calibration,
-    find_models,
-    find_samples,
-    is_selected,
-    require_calibration,
-)
+from graphmill.planning.selection import select
+from graphmill.planning.sources import file_id, find_calibration, find_samples, require_samples
 
 
 @dataclass(frozen=True)
 class Plan:
+    destination: Path
+    root: Path
+    """The folder that is the source, or that holds the model or the manifest."""
+    options: Options = field(default_factory=Options)
+    """Those of the run as a whole, with what a manifest adds. Each job has its own."""
+    is_zoo: bool = True
+    """False for a single file, which gets neither a report nor a run record."""
+    targets: set[str] = field(default_factory=set)
+    """The name in the destination of every output of the source, selected or not."""
+    jobs: list[Job] = field(default_factory=list)
+    """All that are selected."""
     stale: list[Job] = field(default_factory=list)
     """Largest first."""
     settled: list[ModelResult] = field(default_factory=list)
     """Models that need no worker: up to date, or failed by their very name."""
+    reasons: dict[str, str] = field(default_factory=dict)
+    """Why each stale job has to be built, by its name."""
+    origins: dict[str, str] = field(default_factory=dict)
+    """The manifest and the line that each job comes from, by its name."""
+    started: datetime = field(default_factory=lambda: datetime.now(UTC))
+    clock: float = field(default_factory=time.perf_counter)
+    """The performance counter at the start."""
 
 
-def make_plan(source: Path, destination: Path, options: Options) -> Plan:
+def make_plan(source: str, destination: str, options: Options) -> Plan:
     """Also completes what a killed run left half published. Raises UsageError."""
+    started, clock = datetime.now(UTC), time.perf_counter()
+    source, destination = absolute_ends(source, destination)
     try:
-        return _plan(source.absolute(), destination.absolute(), options)
+        zoo = _find_zoo(source, destination, options)
+        targets = {entry.output for entry in zoo.entries}
+        plan = Plan(
+            zoo.destination,
+            zoo.root,
+            zoo.options,
+            zoo.is_zoo,
+            targets,
+            started=started,
+            clock=clock,
+        )
+        _fill(plan, zoo)
     except OSError as error:
         raise UsageError(f"cannot use {error.filename or destination}: {error.strerror}") from None
-
-
-def output_name(source: Path) -> str:
-    return source.with_suffix(".onnx").name
-
-
-def _plan(source: Path, destination: Path, options: Options) -> Plan:
-    if not source.exists():
-        raise UsageError(f"{source} does not exist")
-    require_calibration(options)
-    if source.is_dir():
-        zoo, targets = source, _folder_targets(source, destination)
-    else:
-        target = destination / output_name(source) if destination.is_dir() else destination
-        zoo, targets, destination = source.parent, {source: target}, target.parent
-    if not _is_text(f"{source}{destination}"):
-        raise UsageError("the paths of the source and the destination must be valid Unicode")
-
-    names = {path: path.relative_to(zoo).as_posix() for path in targets}
-    selected = [path for path in targets if is_selected(names[path], options)]
-    if not selected:
-        raise UsageError(f"--only and --exclude leave none of the models in {source}")
-    _refuse_collisions(targets, selected)
-    recover(destination)
-
-    plan, sizes = Plan(), {}
-    for path in selected:
-        if not _is_text(f"{path}{targets[path]}"):
-            name = os.fsencode(names[path]).decode(errors="backslashreplace")
-            reason = "the file's name is not valid Unicode; rename it"
-            plan.settled.append(ModelResult(name=name, status=Status.FAILED, reason=reason))
-            continue
-        job = Job(
-            name=names[path],
-            source=path,
-            target=targets[path],
-            destination=destination,
-            samples=find_samples(path),
-            calibration=find_calibration(path, names[path], options),
-            options=options,
-            alone=len(targets) == 1,
-        )
-        record = read_record(job)
-        if record and not options.force and _is_up_to_date(job, record):
-            plan.settled.append(_earlier_result(job, record))
-        else:
-            plan.stale.append(job)
-            sizes[job.name] = _expected_size(job, record)
-    plan.stale.sort(key=lambda job: -sizes[job.name])
-    if plan.stale:
-        _refuse_unwritable(destination)
     return plan
 
 
-def _folder_targets(zoo: Path, destination: Path) -> dict[Path, Path]:
-    real_zoo, real_destination = Path(os.path.realpath(zoo)), Path(os.path.realpath(destination))
-    if real_zoo == real_destination or file_id(zoo) == file_id(destination):
-        raise UsageError(f"the destination {destination} is the source; choose another folder")
-    if destination.exists() and not destination.is_dir():
-        raise UsageError(f"the source is a folder, but the destination {destination} is a file")
-    targets = {
-        path: destination / path.relative_to(zoo).with_name(output_name(path))
-        for path in sorted(find_models(zoo, skip=destination))
-    }
-    if not targets:
-        raise UsageError(f"there is no .onnx file in {zoo}")
-
-    if not real_destination.is_relative_to(real_zoo):
-        for target in targets.values():
-            if (real_destination / target.relative_to(destination)).is_relative_to(real_zoo):
-                raise UsageError(f"{target} would lie among the sources; choose another folder")
-    elif not (destination / STATE_FOLDER).exists():
-        # No run has written here, so the models in this part of the zoo are the user's.
-        for target in targets.values():
-            if target.exists():
-                raise UsageError(f"{target} is a source and would be overwritten")
-    return targets
+def absolute_ends(
+    source: str | os.PathLike[str], destination: str | os.PathLike[str]
+) -> tuple[str, str]:
+    """The source and the destination, as they read from any folder."""
+    source, destination = os.fspath(source), os.fspath(destination)
+    # An unset shell variable would otherwise mean the current folder.
+    if not source or not destination:
+        raise UsageError(f"the {'destination' if source else 'source'} is an empty string")
+    return _absolute(source), _absolute(destination)
 
 
-def _refuse_collisions(targets: dict[Path, Path], selected: list[Path]) -> None:
-    sources = {file_id(path): path for path in targets}
-    claimed: dict[Path, Path] = {}
-    for path in selected:
-        target = targets[path]
-        if (first := claimed.setdefault(target, path)) != path:
-            raise UsageError(f"{first} and {path} would both be written to {target}; rename one")
+def _absolute(place: str) -> str:
+    if "://" in place:
+        return place
+    path = str(Path(place).absolute())
+    return path.rstrip(os.sep) + os.sep if place.endswith(("/", os.sep)) else path
+
+
+def _find_zoo(source: str, destination: str, options: Options) -> Zoo:
+    path, folder = Path(source), Path(destination)
+    if not path.exists():
+        raise UsageError(f"{path} does not exist")
+    require_samples(options)
+    if path.is_dir():
+        zoo = zoo_of_folder(path, folder, options)
+    else:
+        into_folder = destination.endswith(os.sep) or folder.is_dir()
+        zoo = zoo_of_file(path, folder, options, into_folder=into_folder)
+    if not _is_text(f"{source}{zoo.destination}"):
+        raise UsageError("the paths of the source and the destination must be valid Unicode")
+    return zoo
+
+
+def _fill(plan: Plan, zoo: Zoo) -> None:
+    selected = select(zoo.entries, zoo.options)
+    _refuse_collisions(zoo, selected)
+    recover(zoo.destination)
+
+    sizes = {}
+    for entry in selected:
+        if not _is_text(f"{entry.source}{entry.output}"):
+            name = os.fsencode(entry.name).decode(errors="backslashreplace")
+            reason = "the file's name is not valid Unicode; rename it"
+            plan.settled.append(ModelResult(name=name, status=Status.FAILED, reason=reason))
+            continue
+        plan.jobs.append(job := _job(entry, zoo.destination))
+        if entry.origin:
+            plan.origins[job.name] = entry.origin
+        record = read_record(job)
+        if record and not zoo.options.force and _is_up_to_date(job, record):
+            plan.settled.append(_earlier_result(job, record))
+        else:
+            plan.stale.append(job)
+            plan.reasons[job.name] = "it has changed" if record else "it is new"
+            sizes[job.name] = _expected_size(job, record)
+    plan.stale.sort(key=lambda job: -sizes[job.name])
+    if plan.stale:
+        _refuse_unwritable(zoo.destination)
+
+
+def _job(entry: Entry, destination: Path) -> Job:
+    return Job(
+        name=entry.name,
+        source=entry.source,
+        target=destination / entry.output,
+        destination=destination,
+        samples=find_samples(entry.source, entry.base, entry.options.samples),
+        calibration=find_calibration(entry.source, entry.base, entry.options),
+        options=entry.options,
+        alone=entry.alone,
+        known_failure=entry.known_failure,
+    )
+
+
+def _refuse_collisions(zoo: Zoo, selected: list[Entry]) -> None:
+    sources = {file_id(entry.source): entry.source for entry in zoo.entries}
+    claimed: dict[str, Entry] = {}
+    for entry in selected:
+        target = zoo.destination / entry.output
+        if (first := claimed.setdefault(entry.output, entry)) is not entry:
+            raise UsageError(
+                f"{first.source} and {entry.source} would both be written to {target}; rename one"
+            )
         # realpath, because `new/../model.onnx` exists only once `new` has been created.
         identity = file_id(Path(os.path.realpath(target)))
         if identity is not None and identity in sources:

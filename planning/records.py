@@ -132,8 +132,8 @@ def _sample_files(job: Job) -> dict[str, Path]:
 
 
 def _deciding(options: Options) -> dict[str, JsonValue]:
-    """Of the calibration folder, only the content decides."""
-    return options.model_dump(mode="json", exclude={*SCHEDULING_OPTIONS, "calibration"})
+    """Of the folders of samples, only the content decides."""
+    return options.model_dump(mode="json", exclude={*SCHEDULING_OPTIONS, "calibration", "samples"})
 
 
 def _record_path(destination: Path, target: str) -> Path:

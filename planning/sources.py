@@ -2,8 +2,7 @@
 
 import os
 from collections.abc import Iterator
-from fnmatch import fnmatchcase
-from pathlib import Path, PurePosixPath
+from pathlib import Path
 
 from graphmill.planning.errors import UsageError
 from graphmill.planning.options import Options
@@ -50,46 +49,33 @@ def find_models(zoo: Path, *, skip: Path) -> Iterator[Path]:
                 yield path
 
 
-def find_samples(model: Path) -> tuple[Path, ...]:
-    return samples_in(model.with_name(f"{model.stem}.inputs"))
+def find_samples(model: Path, name: str = "", folder: Path | None = None) -> tuple[Path, ...]:
+    return _find(".inputs", model, name, folder)
 
 
 def find_calibration(model: Path, name: str, options: Options) -> tuple[Path, ...]:
-    """The folder of the options may hold the samples, or a `NAME.calibration` for each model."""
-    if options.precision is None:
-        return ()
-    if options.calibration is None:
-        return samples_in(model.with_suffix(".calibration"))
-    folder = options.calibration.absolute()
-    return samples_in((folder / name).with_suffix(".calibration")) or samples_in(folder)
+    return _find(".calibration", model, name, options.calibration) if options.precision else ()
 
 
-def require_calibration(options: Options) -> None:
-    if (folder := options.calibration) is None:
-        return
-    if not folder.is_dir():
-        raise UsageError(f"the calibration samples should be in {folder}, which is no folder")
-    if not any(folder.rglob("*.npz")):
-        raise UsageError(f"there is no .npz file in {folder}; save each calibration sample as one")
+def _find(suffix: str, model: Path, name: str, folder: Path | None) -> tuple[Path, ...]:
+    """A given folder may hold the samples, or a folder of them for each model."""
+    if folder is None:
+        return samples_in(model.with_name(model.stem + suffix))
+    folder = folder.absolute()
+    return samples_in((folder / name).with_suffix(suffix)) or samples_in(folder)
+
+
+def require_samples(options: Options) -> None:
+    for kind, folder in (("sample", options.samples), ("calibration sample", options.calibration)):
+        if folder is None:
+            continue
+        if not folder.is_dir():
+            raise UsageError(f"the {kind}s should be in {folder}, which is no folder")
+        if not any(folder.rglob("*.npz")):
+            raise UsageError(f"there is no .npz file in {folder}; save each {kind} as one")
 
 
 def samples_in(folder: Path) -> tuple[Path, ...]:
     if file_id(folder) is None:
         return ()
     return tuple(sorted(path for path in folder.glob("*.npz") if path.name[0] != "."))
-
-
-def is_selected(name: str, options: Options) -> bool:
-    if options.only and not _matches(name, options.only):
-        return False
-    return not _matches(name, options.exclude)
-
-
-def _matches(name: str, globs: tuple[str, ...]) -> bool:
-    """A glob names a model, with or without its suffix, or a folder above it. `*` crosses `/`."""
-    path = PurePosixPath(name)
-    forms = [name, str(path.with_suffix("")), *map(str, path.parents[:-1])]
-    patterns = [str(PurePosixPath(glob)) for glob in globs]
-    # `**/` stands for any number of folders, which may be none.
-    patterns += [pattern.replace("**/", "") for pattern in patterns]
-    return any(form == glob or fnmatchcase(form, glob) for form in forms for glob in patterns)

@@ -4,11 +4,10 @@ import os
 import time
 from collections.abc import Callable
 from contextlib import AbstractContextManager, nullcontext
-from pathlib import Path
 
-from graphmill.planning.errors import UsageError
+from graphmill.pipeline.run import carry_out
 from graphmill.planning.options import Options, override
-from graphmill.planning.plan import Plan, make_plan, output_name
+from graphmill.planning.plan import Plan, absolute_ends, make_plan
 from graphmill.planning.results import Listener, ModelResult, ZooResult
 
 AnyPath = str | os.PathLike[str]
@@ -36,35 +35,22 @@ def run_zoo(
     verbose: bool = False,
 ) -> ZooResult:
     """`follow` is called only if there is something to build."""
-    start = time.perf_counter()
-    source, destination = _paths(os.fspath(source), os.fspath(destination))
+    source, destination = absolute_ends(source, destination)
     plan = make_plan(source, destination, options)
-    models = plan.settled
-    if plan.stale:
+    if plan.stale and not options.direct:
+        from graphmill.flows.launch import run_with_prefect
+
         with follow(plan) as listener:
-            if options.direct:
-                from graphmill.pipeline.zoo import run_direct
+            result = run_with_prefect(source, destination, options, listener, verbose=verbose)
+        return result.model_copy(update={"seconds": time.perf_counter() - plan.clock})
 
-                built = run_direct(plan, options, listener)
-            else:
-                from graphmill.flows.launch import run_with_prefect
+    def build(plan: Plan) -> list[ModelResult]:
+        from graphmill.pipeline.zoo import run_direct
 
-                built = run_with_prefect(
-                    source, destination, options, listener, verbose=verbose
-                ).models
-        models = list({model.name: model for model in (*models, *built)}.values())
-    return ZooResult(
-        models=sorted(models, key=lambda model: model.name), seconds=time.perf_counter() - start
-    )
+        with follow(plan) as listener:
+            return run_direct(plan, plan.options, listener)
 
-
-def _paths(source: str, destination: str) -> tuple[Path, Path]:
-    # An unset shell variable would otherwise mean the current folder.
-    if not source or not destination:
-        raise UsageError(f"the {'destination' if source else 'source'} is an empty string")
-    if destination.endswith(("/", os.sep)) and os.path.isfile(source):  # noqa: PTH113
-        return Path(source).absolute(), Path(destination, output_name(Path(source))).absolute()
-    return Path(source).absolute(), Path(destination).absolute()
+    return carry_out(plan, build)
 
 
 class _Silent:

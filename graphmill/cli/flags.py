@@ -44,6 +44,7 @@ _METAVARS = {
     "calibration_method": "NAME",
     "form": "NAME",
     "provider": "NAME",
+    "samples": "DIR",
     "only": "GLOB",
     "exclude": "GLOB",
     "timeout": "SECONDS",
@@ -95,7 +96,9 @@ def _flag(name: str) -> inspect.Parameter:
     elif name in ("input_shape", "dim", "inputs", "outputs", "keep"):
         group = _INTERFACE
     else:
-        group = VERIFICATION if name in ("verify", "strict", *COMPARING_OPTIONS) else _RECIPE
+        group = (
+            VERIFICATION if name in ("verify", "strict", "samples", *COMPARING_OPTIONS) else _RECIPE
+        )
     settings = Parameter(
         help=field.description,
         group=group,

@@ -117,7 +117,7 @@ def test_an_excluded_source_is_protected_too(zoo, out):
 
 
 def test_selecting_nothing_is_an_error(zoo, out):
-    with pytest.raises(UsageError, match="leave none"):
+    with pytest.raises(UsageError, match="matches no model"):
         stale(zoo, out, only=["typo"])
 
 
