@@ -5,6 +5,9 @@ from pathlib import Path
 
 from graphmill.planning.options import Options
 
+_CACHE_NAME = "graphmill-1"
+"""The number is the version of the cache's layout."""
+
 
 def home_folder() -> Path:
     if home := os.environ.get("GRAPHMILL_HOME"):
@@ -15,9 +18,9 @@ def home_folder() -> Path:
 
 
 def cache_folder(options: Options) -> Path:
-    if options.cache_dir is not None:
-        return options.cache_dir.expanduser().absolute()
-    return home_folder() / "cache"
+    """A folder of our own inside the user's, since pruning deletes what lies in it."""
+    given = options.cache_dir or home_folder() / "cache"
+    return given.expanduser().absolute() / _CACHE_NAME
 
 
 def history_folder() -> Path:

@@ -32,9 +32,9 @@ def test_a_bad_option_is_one_line(values, message):
 
 def test_the_history_lies_apart_from_the_cache(tmp_path, monkeypatch):
     monkeypatch.setenv("GRAPHMILL_HOME", str(tmp_path))
-    assert cache_folder(Options()) == tmp_path / "cache"
+    assert cache_folder(Options()) == tmp_path / "cache" / "graphmill-1"
     assert history_folder() == tmp_path / "history"
-    assert cache_folder(Options(cache_dir="here")) == Path.cwd() / "here"
+    assert cache_folder(Options(cache_dir="here")) == Path.cwd() / "here" / "graphmill-1"
 
 
 def test_fp32_is_the_same_as_no_precision():

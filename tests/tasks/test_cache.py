@@ -11,6 +11,7 @@ from graphmill.planning.options import Options
 from graphmill.planning.plan import make_plan
 
 PASSES = "conv-mul,stamp:text=a"
+CACHE = "cache/graphmill-1"
 
 
 @pytest.fixture(scope="module")
@@ -83,7 +84,7 @@ def test_a_moved_source_hits_and_changed_external_data_misses(build, tmp_path):
 
 def test_a_pass_that_changes_nothing_stores_no_graph(build, tmp_path):
     build("misbehave,merge-views")
-    assert len(list((tmp_path / "cache" / "graphs").iterdir())) == 1
+    assert len(list((tmp_path / CACHE / "graphs").iterdir())) == 1
 
 
 def ask_for_pickle(content):
@@ -107,7 +108,7 @@ DAMAGE = {
 def test_a_damaged_entry_is_a_miss_and_is_mended(build, tmp_path, damage):
     first, files = build()
     pattern, change = DAMAGE[damage]
-    for path in [path for path in (tmp_path / "cache").glob(pattern) if path.is_file()]:
+    for path in [path for path in (tmp_path / CACHE).glob(pattern) if path.is_file()]:
         path.write_bytes(change(path.read_bytes())) if change else path.unlink()
     result, again = build()
     assert (again, result.operators_after) == (files, first.operators_after)
@@ -129,7 +130,7 @@ def test_a_hit_restores_the_files_that_the_pass_wrote(build, tmp_path):
     note.unlink()
     assert "write-note" in hits(build(passes)[0]) and note.read_text() == "m"
     note.write_text("edited")
-    shutil.rmtree(tmp_path / "cache" / "files")
+    shutil.rmtree(tmp_path / CACHE / "files")
     assert "write-note" not in hits(build(passes)[0]) and note.read_text() == "m"
 
 
