@@ -4,7 +4,7 @@ BIN := $(abspath $(VENV))/bin
 FOLDERS := flows tasks pipeline reports planning passes runtime formats ir
 TYPES := build/types
 
-.PHONY: demo test test-slow lint types-tree
+.PHONY: demo test test-slow test-services lint types-tree
 
 demo: $(VENV)/.installed
 	$(BIN)/python examples/demo.py
@@ -14,6 +14,10 @@ test: $(VENV)/.installed
 
 test-slow: $(VENV)/.installed
 	$(BIN)/pytest -q -m slow
+
+# Needs PostgreSQL, SeaweedFS and Chromium, which .ci/run installs.
+test-services: $(VENV)/.installed
+	$(BIN)/pytest -q -m services tests/services
 
 lint: $(VENV)/.installed types-tree
 	$(BIN)/ruff check .
