@@ -11,6 +11,7 @@ from pathlib import Path, PurePosixPath
 from graphmill.planning.job import Job
 from graphmill.planning.records import read_record
 from graphmill.planning.sources import file_id, is_model_name
+from graphmill.planning.uploads import provisional_names
 
 # A tensor's entry `location` in protobuf's wire format, up to the length of its value.
 _LOCATION = re.compile(rb"\n\x08location\x12([\x00-\x7f]|[\x80-\xff][\x00-\x7f])")
@@ -25,6 +26,8 @@ def data_file_names(job: Job, names: list[str]) -> dict[str, str]:
     overwrite a file that is not this output's. Sharing is judged from the sources, so the
     order of the jobs plays no part.
     """
+    if job.destination_url:
+        return provisional_names(job.target.name, names)
     claims = Claims(job, names)
     kept = {name for name in names if claims.may_keep(name) and claims.may_write(name)}
     derived = (

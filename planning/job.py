@@ -18,6 +18,8 @@ class Job(BaseModel):
     target: Path
     destination: Path
     """The folder whose `.graphmill` holds the target's record."""
+    destination_url: str | None = None
+    """Where the output goes if that is S3. `destination` is then only where it is staged."""
     samples: tuple[Path, ...] = ()
     """The files of `NAME.inputs`, sorted."""
     calibration: tuple[Path, ...] = ()

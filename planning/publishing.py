@@ -6,7 +6,6 @@ later run completes the work of one that was killed.
 """
 
 import os
-import shutil
 import stat
 from collections.abc import Iterator, Mapping
 from contextlib import ExitStack, contextmanager, suppress
@@ -15,29 +14,31 @@ from pathlib import Path
 from pydantic import BaseModel
 
 from graphmill.planning.data_names import Claims, data_file_names
+from graphmill.planning.destinations.base import is_inside
+from graphmill.planning.destinations.local import LocalDestination
+from graphmill.planning.destinations.record import Conditions, Record
+from graphmill.planning.destinations.s3 import S3Destination
+from graphmill.planning.destinations.stages import (
+    INTENT,
+    destination_lock,
+    open_stage,
+    stages_folder,
+    sweep_if_abandoned,
+    write_whole,
+)
 from graphmill.planning.errors import PublishError
 from graphmill.planning.fingerprints import Fingerprint, after_rename, confirm, fingerprint
 from graphmill.planning.job import Job
-from graphmill.planning.records import (
-    STATE_FOLDER,
-    Conditions,
-    Record,
-    destination_lock,
-    read_record,
-    source_fingerprints,
-    target_name,
-    write_record,
-    write_whole,
-)
+from graphmill.planning.records import conditions_of, read_record, source_fingerprints, target_name
+from graphmill.planning.remote.store import RemoteError
 from graphmill.planning.results import ModelResult
+from graphmill.planning.uploads import upload
 
 __all__ = ["data_file_names", "publish", "recover", "source_fingerprints", "staging"]
 
 # What a stage holds.
 _FILES = "files"
-_OWNER = "owner.lock"
 _CONDITIONS = "conditions.json"
-_INTENT = "intent.json"
 
 
 class _Intent(BaseModel):
@@ -49,20 +50,14 @@ class _Intent(BaseModel):
 @contextmanager
 def staging(job: Job) -> Iterator[Path]:
     """Where to write the model, with its external data beside it. Removed on leaving."""
-    from filelock import FileLock
-
-    stage = _stages(job.destination) / os.urandom(8).hex()
-    owner = FileLock(stage / _OWNER, thread_local=False)
     with ExitStack() as cleanup:
         with _explained(job):
             # Taken first, so that a sample which changes during the build makes the output stale.
-            conditions = Conditions.of(job)
-            stage.parent.mkdir(parents=True, exist_ok=True)
-            with destination_lock(job.destination):
-                (stage / _FILES).mkdir(parents=True)
-                owner.acquire()
-            cleanup.callback(_discard, stage)
-            cleanup.callback(owner.release)
+            conditions = conditions_of(job)
+            afterwards = cleanup.enter_context(ExitStack())
+            stage = cleanup.enter_context(open_stage(job.destination))
+            afterwards.callback(_complete, job.destination, stage)
+            (stage / _FILES).mkdir()
             write_whole(stage / _CONDITIONS, conditions)
         yield stage / _FILES / job.target.name
 
@@ -82,7 +77,7 @@ def publish(
     """
     stage = staged.parents[1]
     with _explained(job):
-        source_data = _unchanged_sources(job, sources)
+        unchanged = _unchanged_sources(job, sources)
         # The file that we made has the permissions that the user's umask gives.
         mode = stat.S_IMODE((stage / _CONDITIONS).stat().st_mode)
         outputs = {}
@@ -92,38 +87,42 @@ def publish(
                 path.chmod(mode)
             outputs[name] = fingerprint(path, digest=digests.get(path))
 
+        def make_record() -> Record:
+            return Record(
+                target=target_name(job),
+                conditions=Conditions.model_validate_json((stage / _CONDITIONS).read_bytes()),
+                source=unchanged[job.source.name],
+                source_data={n: f for n, f in unchanged.items() if n != job.source.name},
+                output=outputs[staged.name],
+                output_data={name: outputs[name] for name in data_files},
+                result=result,
+            )
+
+        if job.destination_url:
+            upload(S3Destination(job.destination_url), staged, make_record())
+            return
         with destination_lock(job.destination):
             _recover_stages(job.destination)
-            claims = Claims(job, source_data)
+            claims = Claims(job, unchanged)
             _prepare_places(job, staged, data_files, claims)
             earlier = read_record(job)
             _spare_equal_files(job, staged, outputs, earlier)
-            record = Record(
-                target=target_name(job),
-                conditions=Conditions.model_validate_json((stage / _CONDITIONS).read_bytes()),
-                source=source_data.pop(job.source.name),
-                source_data=source_data,
-                output=outputs.pop(staged.name),
-                output_data=outputs,
-                result=result,
-            )
             obsolete = [
                 name
                 for name, known in (earlier.output_data if earlier else {}).items()
                 if name not in outputs
-                and ".." not in Path(name).parts
-                and not Path(name).is_absolute()
+                and is_inside(name)
                 and claims.may_write(name)
                 and confirm(job.target.parent / name, known)
             ]
-            write_whole(stage / _INTENT, _Intent(record=record, obsolete=obsolete))
+            write_whole(stage / INTENT, _Intent(record=make_record(), obsolete=obsolete))
             _carry_out(job.destination, stage)
 
 
 def recover(destination: Path) -> None:
     """Complete the publications of killed runs and sweep their stages away, if we may write."""
     with suppress(OSError):
-        if any(_stages(destination).iterdir()):
+        if any(stages_folder(destination).iterdir()):
             with destination_lock(destination):
                 _recover_stages(destination)
 
@@ -176,7 +175,7 @@ def _spare_equal_files(
 
 def _carry_out(destination: Path, stage: Path) -> None:
     """Every step may already have been done. The caller holds the destination's lock."""
-    intent = _Intent.model_validate_json((stage / _INTENT).read_bytes())
+    intent = _Intent.model_validate_json((stage / INTENT).read_bytes())
     record, files = intent.record, stage / _FILES
     target = destination / record.target
 
@@ -193,40 +192,31 @@ def _carry_out(destination: Path, stage: Path) -> None:
     record.output = after_rename(target, record.output)
     for name, known in record.output_data.items():
         record.output_data[name] = after_rename(target.parent / name, known)
-    write_record(destination, record)
-    (stage / _INTENT).unlink()
+    LocalDestination(destination).write_record(record)
+    (stage / INTENT).unlink()
 
 
 def _recover_stages(destination: Path) -> None:
-    from filelock import FileLock
-
-    for stage in _stages(destination).iterdir():
+    for stage in stages_folder(destination).iterdir():
         # An intent is written and carried out under the lock that we hold, so this one was cut off.
-        if (stage / _INTENT).exists():
+        if (stage / INTENT).exists():
             with suppress(OSError, ValueError):  # The record will not hold, so it is built again.
                 _carry_out(destination, stage)
-            (stage / _INTENT).unlink(missing_ok=True)
-        with suppress(OSError):  # Timeout is one: the stage's owner is alive.
-            with FileLock(stage / _OWNER, blocking=False):
-                pass
-            shutil.rmtree(stage)
+            (stage / INTENT).unlink(missing_ok=True)
+        sweep_if_abandoned(stage)
 
 
-def _discard(stage: Path) -> None:
-    if (stage / _INTENT).exists():
-        recover(stage.parents[2])
-    else:
-        shutil.rmtree(stage, ignore_errors=True)
-
-
-def _stages(destination: Path) -> Path:
-    return destination / STATE_FOLDER / "staging"
+def _complete(destination: Path, stage: Path) -> None:
+    if (stage / INTENT).exists():
+        recover(destination)
 
 
 @contextmanager
 def _explained(job: Job) -> Iterator[None]:
     try:
         yield
+    except RemoteError:
+        raise  # The runner may try again.
     except OSError as error:
         path = error.filename2 or error.filename or job.target
         raise PublishError(f"{path}: {error.strerror}") from None

@@ -1,46 +1,37 @@
-"""What a destination remembers of each output. No absolute path is kept, so folders can move."""
+"""Comparing a job with the record of its output."""
 
+import posixpath
 from collections.abc import Iterable, Mapping
-from contextlib import AbstractContextManager
+from contextlib import suppress
 from pathlib import Path
-from typing import Literal
+from typing import NamedTuple
 
-from blake3 import blake3
-from pydantic import BaseModel, JsonValue
+from pydantic import JsonValue
 
 from graphmill.planning.code import code_digest
+from graphmill.planning.destinations import Destination, destination_of
+from graphmill.planning.destinations.record import STATE_FOLDER, Conditions, Record
 from graphmill.planning.fingerprints import Fingerprint, confirm, fingerprint
 from graphmill.planning.job import Job
 from graphmill.planning.options import SCHEDULING_OPTIONS, Options
-from graphmill.planning.results import ModelResult
 
-STATE_FOLDER = ".graphmill"
-
-
-class Conditions(BaseModel):
-    """All that decides a result, apart from the source."""
-
-    code: str
-    options: dict[str, JsonValue]
-    samples: dict[str, Fingerprint]
-
-    @classmethod
-    def of(cls, job: Job) -> "Conditions":
-        samples = {name: fingerprint(path) for name, path in _sample_files(job).items()}
-        return cls(code=code_digest(), options=_deciding(job.options), samples=samples)
+__all__ = [
+    "STATE_FOLDER",
+    "Record",
+    "Standing",
+    "conditions_of",
+    "read_record",
+    "source_fingerprints",
+    "staleness",
+    "standing",
+    "target_name",
+]
 
 
-class Record(BaseModel):
-    format_version: Literal[1] = 1
-    target: str
-    """The output's path relative to the destination."""
-    conditions: Conditions
-    source: Fingerprint
-    source_data: dict[str, Fingerprint]
-    """External data, by its path relative to the source's folder."""
-    output: Fingerprint
-    output_data: dict[str, Fingerprint]
-    result: ModelResult
+class Standing(NamedTuple):
+    reason: str | None
+    """Why the job has to be built, in a few words. None if it is up to date."""
+    record: Record | None
 
 
 def target_name(job: Job) -> str:
@@ -49,54 +40,36 @@ def target_name(job: Job) -> str:
 
 def read_record(job: Job) -> Record | None:
     """None if it is missing, damaged or of another format."""
+    return destination_of(job).record(target_name(job))
+
+
+def conditions_of(job: Job) -> Conditions:
+    samples = {name: fingerprint(path) for name, path in _sample_files(job).items()}
+    return Conditions(code=code_digest(), options=_deciding(job.options), samples=samples)
+
+
+def staleness(job: Job) -> str | None:
+    return standing(job, refresh=False).reason
+
+
+def standing(job: Job, *, refresh: bool = True) -> Standing:
+    """`refresh` notes the status of touched or moved files, so that they are hashed only once."""
+    destination = destination_of(job)
+    record = destination.record(target_name(job))
+    if record is None:
+        return Standing("it has not been built", None)
+    if job.options.force:
+        return Standing("it is forced", record)
     try:
-        return Record.model_validate_json(
-            _record_path(job.destination, target_name(job)).read_bytes()
-        )
-    except (OSError, ValueError):
-        return None
-
-
-def write_record(destination: Path, record: Record) -> None:
-    """The caller holds the destination's lock."""
-    write_whole(_record_path(destination, record.target), record)
-
-
-def write_whole(path: Path, content: BaseModel) -> None:
-    path.parent.mkdir(parents=True, exist_ok=True)
-    draft = path.with_name("draft")
-    draft.write_text(content.model_dump_json(), encoding="utf-8")
-    draft.replace(path)
-
-
-def destination_lock(destination: Path) -> AbstractContextManager[object]:
-    """Held for moments only, around every change to outputs and records."""
-    from filelock import FileLock
-
-    return FileLock(destination / STATE_FOLDER / "lock")
-
-
-def confirm_record(job: Job, record: Record) -> Record | None:
-    """The record with the files' present status if the job is up to date, or else None."""
-    conditions, files = record.conditions, _sample_files(job)
-    if (
-        conditions.code != code_digest()
-        or conditions.options != _deciding(job.options)
-        or conditions.samples.keys() != files.keys()
-    ):
-        return None
-    try:
-        samples = {name: _same(path, conditions.samples[name]) for name, path in files.items()}
-        present = {
-            "conditions": conditions.model_copy(update={"samples": samples}),
-            "source": _same(job.source, record.source),
-            "source_data": _all_same(job.source.parent, record.source_data),
-            "output": _same(job.target, record.output),
-            "output_data": _all_same(job.target.parent, record.output_data),
-        }
-    except _Changed:
-        return None
-    return record.model_copy(update=present)
+        present = _confirm_record(job, destination, record)
+    except _Changed as change:
+        return Standing(str(change), record)
+    if refresh and present != record and destination.url is None:
+        # A read-only destination is up to date all the same.
+        with suppress(OSError), destination.lock():
+            if destination.record(record.target) == record:
+                destination.write_record(present)
+    return Standing(None, record)
 
 
 def source_fingerprints(job: Job, data_names: Iterable[str] = ()) -> dict[str, Fingerprint]:
@@ -104,7 +77,7 @@ def source_fingerprints(job: Job, data_names: Iterable[str] = ()) -> dict[str, F
 
     A file whose status is as recorded is not read.
     """
-    record = read_record(job)
+    record = None if job.destination_url else read_record(job)
     known = {**record.source_data, job.source.name: record.source} if record else {}
     return {
         name: fingerprint(job.source.parent / name, known.get(name))
@@ -116,14 +89,54 @@ class _Changed(Exception):
     pass
 
 
-def _same(path: Path, known: Fingerprint) -> Fingerprint:
-    if (present := confirm(path, known)) is None:
-        raise _Changed
+def _confirm_record(job: Job, destination: Destination, record: Record) -> Record:
+    """The record with the files' present status. The user's own changes are named first."""
+    conditions, files = record.conditions, _sample_files(job)
+    _compare_options(conditions.options, _deciding(job.options))
+    source = _same("the source", confirm(job.source, record.source))
+    source_data = {
+        name: _same(f"the source's data {name}", confirm(job.source.parent / name, known))
+        for name, known in record.source_data.items()
+    }
+    if conditions.samples.keys() != files.keys():
+        raise _Changed("the samples changed")
+    samples = {
+        name: _same(f"the sample {name}", confirm(path, conditions.samples[name]))
+        for name, path in files.items()
+    }
+    if conditions.code != code_digest():
+        raise _Changed("graphmill, a plug-in, onnx or onnxruntime changed")
+    folder = posixpath.dirname(record.target)
+    present = {
+        "conditions": conditions.model_copy(update={"samples": samples}),
+        "source": source,
+        "source_data": source_data,
+        "output": _same_output("the output", destination, record.target, record.output),
+        "output_data": {
+            name: _same_output("the output's data", destination, posixpath.join(folder, name), data)
+            for name, data in record.output_data.items()
+        },
+    }
+    return record.model_copy(update=present)
+
+
+def _compare_options(old: Mapping[str, JsonValue], new: Mapping[str, JsonValue]) -> None:
+    if old != new:
+        changed = [name for name in {**new, **old} if old.get(name, ...) != new.get(name, ...)]
+        raise _Changed(f"the option{'s' * (len(changed) > 1)} {', '.join(changed)} changed")
+
+
+def _same(what: str, present: Fingerprint | None) -> Fingerprint:
+    if present is None:
+        raise _Changed(f"{what} changed")
     return present
 
 
-def _all_same(folder: Path, files: Mapping[str, Fingerprint]) -> dict[str, Fingerprint]:
-    return {name: _same(folder / name, known) for name, known in files.items()}
+def _same_output(what: str, destination: Destination, name: str, known: Fingerprint) -> Fingerprint:
+    present = destination.confirm(name, known)
+    if present is None and not destination.exists(name):
+        raise _Changed(f"{what} is missing")
+    return _same(what, present)
 
 
 def _sample_files(job: Job) -> dict[str, Path]:
@@ -134,9 +147,3 @@ def _sample_files(job: Job) -> dict[str, Path]:
 def _deciding(options: Options) -> dict[str, JsonValue]:
     """Of the folders of samples, only the content decides."""
     return options.model_dump(mode="json", exclude={*SCHEDULING_OPTIONS, "calibration", "samples"})
-
-
-def _record_path(destination: Path, target: str) -> Path:
-    # Named by digest, since a model's name can be as long as the file system allows.
-    name = blake3(target.encode()).hexdigest(16)
-    return destination / STATE_FOLDER / "records" / f"{name}.json"

@@ -1,0 +1,159 @@
+"""A bucket, through s3fs. Credentials and the endpoint come from AWS's usual settings."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+from graphmill.planning.remote.store import (
+    RemoteError,
+    RemoteFile,
+    hiccup,
+    is_transient_status,
+    missing_extra,
+    refusal,
+)
+
+_DIGEST = "graphmill-blake3"
+_MISSING = "there is no such object"
+_TRANSIENT_CODES = {"RequestTimeout", "SlowDown", "Throttling", "BadDigest", "IncompleteBody"}
+
+
+class Bucket:
+    """The client tries each request three times, or as often as AWS_MAX_ATTEMPTS says."""
+
+    def __init__(self, name: str) -> None:
+        self._name = name
+
+    def find(self, path: str) -> RemoteFile | None:
+        head = self._head(path)
+        return self._file(path, head["ETag"], head["ContentLength"]) if head else None
+
+    def digest(self, path: str) -> str | None:
+        """That of `write` or `upload`. Whoever replaces an object drops its metadata."""
+        metadata = (self._head(path) or {}).get("Metadata", {})
+        return next((str(v) for key, v in metadata.items() if key.lower() == _DIGEST), None)
+
+    def files(self, folder: str) -> dict[str, RemoteFile]:
+        objects = self._objects(f"{folder}/" if folder else "")
+        return {o["Key"]: self._file(o["Key"], o["ETag"], o["Size"]) for o in objects}
+
+    def times(self, prefix: str) -> dict[str, float]:
+        return {o["Key"]: o["LastModified"].timestamp() for o in self._objects(prefix)}
+
+    def read(self, path: str) -> bytes | None:
+        with _unless_missing(), self._client(path) as s3:
+            return bytes(s3.cat_file(f"{self._name}/{path}"))
+        return None
+
+    def download(self, path: str, file: Path) -> RemoteFile:
+        if (before := self.find(path)) is None:
+            raise refusal(self._url(path), _MISSING)
+        with self._client(path) as s3:
+            s3.get_file(f"{self._name}/{path}", str(file))
+        # The parts of a large object come in several requests.
+        if self.find(path) != before or file.stat().st_size != before.size:
+            raise hiccup(before.url, "it changed or was cut short during the download")
+        return before
+
+    def write(self, path: str, data: bytes, digest: str) -> None:
+        with self._client(path) as s3:
+            s3.call_s3("put_object", Bucket=self._name, Key=path, Body=data, **_tags(path, digest))
+
+    def upload(self, path: str, file: Path, digest: str) -> None:
+        with self._client(path) as s3:
+            s3.put_file(str(file), f"{self._name}/{path}", max_concurrency=2, **_tags(path, digest))
+
+    def remove(self, path: str) -> None:
+        with _unless_missing(), self._client(path) as s3:
+            s3.call_s3("delete_object", Bucket=self._name, Key=path)
+
+    def _head(self, path: str) -> dict[str, Any] | None:
+        with _unless_missing(), self._client(path) as s3:
+            return dict(s3.call_s3("head_object", Bucket=self._name, Key=path))
+        return None
+
+    def _objects(self, prefix: str) -> Iterator[dict[str, Any]]:
+        page: dict[str, str] = {}
+        while True:
+            with self._client(prefix) as s3:
+                answer = s3.call_s3("list_objects_v2", Bucket=self._name, Prefix=prefix, **page)
+            # Consoles make an empty object for each folder.
+            yield from (o for o in answer.get("Contents", ()) if not o["Key"].endswith("/"))
+            if not answer.get("IsTruncated"):
+                return
+            page = {"ContinuationToken": answer["NextContinuationToken"]}
+
+    def _file(self, path: str, etag: str, size: int) -> RemoteFile:
+        return RemoteFile(self._url(path), etag.strip('"'), size)
+
+    def _url(self, path: str) -> str:
+        return f"s3://{self._name}/{path}".removesuffix("/")
+
+    @contextmanager
+    def _client(self, path: str) -> Iterator[Any]:
+        try:
+            from s3fs import S3FileSystem
+        except ImportError:
+            raise missing_extra("s3", "s3") from None
+        try:
+            # Other machines write here too, so no listing may be remembered.
+            client = S3FileSystem(
+                use_listings_cache=False, config_kwargs={"retries": {"mode": "standard"}}
+            )
+            client.retries = 1  # Its own tries would multiply those of botocore.
+            yield client
+        except Exception as error:
+            raise _explain(self._url(path), error) from None
+
+
+def _tags(path: str, digest: str) -> dict[str, object]:
+    from mimetypes import guess_type
+
+    kind = guess_type(path.rpartition("/")[2])[0] or "application/octet-stream"
+    return {"Metadata": {_DIGEST: digest}, "ContentType": kind}
+
+
+@contextmanager
+def _unless_missing() -> Iterator[None]:
+    try:
+        yield
+    except RemoteError as error:
+        if error.strerror != _MISSING:
+            raise
+
+
+def _explain(url: str, error: Exception) -> OSError:
+    """The texts of the server and the client may quote keys and signatures, so none is kept."""
+    from aiohttp import ClientError as TransportError
+    from botocore import exceptions as aws
+    from botocore.parsers import ResponseParserError
+
+    cause = error.__cause__ if isinstance(error.__cause__, aws.ClientError) else error
+    if isinstance(cause, aws.ClientError):
+        return _explain_answer(url, cause.response)
+    kind = type(error).__name__
+    if isinstance(error, aws.NoCredentialsError | aws.PartialCredentialsError):
+        advice = "set AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY, or AWS_PROFILE"
+        return refusal(url, f"there are no credentials; {advice}")
+    if isinstance(error, aws.SSLError):
+        return refusal(url, "the server's certificate is not trusted; set AWS_CA_BUNDLE")
+    cut_off = (aws.ConnectionError, aws.HTTPClientError, aws.IncompleteReadError, TransportError)
+    if isinstance(error, (*cut_off, ResponseParserError, ConnectionError, TimeoutError)):
+        return hiccup(url, f"the connection failed ({kind}); check the network and the endpoint")
+    if isinstance(error, OSError) and error.errno:  # Of a local file.
+        return error
+    return refusal(url, f"the S3 client failed ({kind}); check the AWS settings")
+
+
+def _explain_answer(url: str, response: dict[str, Any]) -> RemoteError:
+    code = str(response.get("Error", {}).get("Code", ""))
+    status = response.get("ResponseMetadata", {}).get("HTTPStatusCode", 0)
+    answer = f"HTTP {status} {code}" if code.isalpha() else f"HTTP {status}"
+    if code == "NoSuchBucket":
+        return refusal(url, "there is no such bucket; create it or mend the URL")
+    if status == 404:
+        return refusal(url, _MISSING)
+    if is_transient_status(status) or code in _TRANSIENT_CODES:
+        return hiccup(url, f"the server failed ({answer}); try again later")
+    return refusal(url, f"the server refused ({answer}); check the credentials and their rights")
