@@ -7,27 +7,28 @@ from dataclasses import dataclass, field
 from datetime import UTC, datetime
 from pathlib import Path
 
+from graphmill.planning.destinations import Destination, open_destination
 from graphmill.planning.entries import Entry, Zoo, zoo_of_file, zoo_of_folder
 from graphmill.planning.errors import UsageError
 from graphmill.planning.job import Job
 from graphmill.planning.options import Options
 from graphmill.planning.publishing import recover
-from graphmill.planning.records import (
-    STATE_FOLDER,
-    Record,
-    confirm_record,
-    destination_lock,
-    read_record,
-    write_record,
-)
+from graphmill.planning.records import STATE_FOLDER, Record, standing
+from graphmill.planning.remote.urls import is_url, parse_url
 from graphmill.planning.results import ModelResult, Status
 from graphmill.planning.selection import select
-from graphmill.planning.sources import file_id, find_calibration, find_samples, require_samples
+from graphmill.planning.sources import (
+    file_id,
+    find_calibration,
+    find_samples,
+    is_model_name,
+    require_samples,
+)
 
 
 @dataclass(frozen=True)
 class Plan:
-    destination: Path
+    destination: Destination
     root: Path
     """The folder that is the source, or that holds the model or the manifest."""
     options: Options = field(default_factory=Options)
@@ -56,10 +57,11 @@ def make_plan(source: str, destination: str, options: Options) -> Plan:
     started, clock = datetime.now(UTC), time.perf_counter()
     source, destination = absolute_ends(source, destination)
     try:
-        zoo = _find_zoo(source, destination, options)
+        url, local = _split_destination(source, destination)
+        zoo = _find_zoo(source, local, options)
         targets = {entry.output for entry in zoo.entries}
         plan = Plan(
-            zoo.destination,
+            open_destination(url or str(zoo.destination)),
             zoo.root,
             zoo.options,
             zoo.is_zoo,
@@ -85,10 +87,23 @@ def absolute_ends(
 
 
 def _absolute(place: str) -> str:
-    if "://" in place:
-        return place
+    if is_url(place):  # One with a credential is refused here, before anything can log it.
+        return str(parse_url(place)) + "/" * place.endswith("/")
     path = str(Path(place).absolute())
     return path.rstrip(os.sep) + os.sep if place.endswith(("/", os.sep)) else path
+
+
+def _split_destination(source: str, destination: str) -> tuple[str | None, str]:
+    """The URL of the outputs' folder if it is remote, and the path that stands in for it."""
+    if not is_url(destination):
+        return None, destination
+    url, name = parse_url(destination), ""
+    if is_model_name(url.path.rpartition("/")[2]) and not destination.endswith("/"):
+        if not source.lower().endswith(".onnx"):
+            raise UsageError(f"the destination {url} is one model, but the source is not")
+        folder, _, name = url.path.rpartition("/")
+        url = url.at(folder)
+    return str(url), f"{open_destination(str(url)).folder}{os.sep}{name}"
 
 
 def _find_zoo(source: str, destination: str, options: Options) -> Zoo:
@@ -118,27 +133,28 @@ def _fill(plan: Plan, zoo: Zoo) -> None:
             reason = "the file's name is not valid Unicode; rename it"
             plan.settled.append(ModelResult(name=name, status=Status.FAILED, reason=reason))
             continue
-        plan.jobs.append(job := _job(entry, zoo.destination))
+        plan.jobs.append(job := _job(entry, plan.destination))
         if entry.origin:
             plan.origins[job.name] = entry.origin
-        record = read_record(job)
-        if record and not zoo.options.force and _is_up_to_date(job, record):
+        reason, record = standing(job)
+        if record and not reason:
             plan.settled.append(_earlier_result(job, record))
         else:
             plan.stale.append(job)
-            plan.reasons[job.name] = "it has changed" if record else "it is new"
+            plan.reasons[job.name] = str(reason)
             sizes[job.name] = _expected_size(job, record)
     plan.stale.sort(key=lambda job: -sizes[job.name])
     if plan.stale:
         _refuse_unwritable(zoo.destination)
 
 
-def _job(entry: Entry, destination: Path) -> Job:
+def _job(entry: Entry, destination: Destination) -> Job:
     return Job(
         name=entry.name,
         source=entry.source,
-        target=destination / entry.output,
-        destination=destination,
+        target=destination.folder / entry.output,
+        destination=destination.folder,
+        destination_url=destination.url,
         samples=find_samples(entry.source, entry.base, entry.options.samples),
         calibration=find_calibration(entry.source, entry.base, entry.options),
         options=entry.options,
@@ -178,17 +194,6 @@ def _refuse_unwritable(destination: Path) -> None:
             TemporaryFile(dir=nearest).close()
         except OSError as error:
             raise UsageError(f"cannot write to {wanted}: {error.strerror}") from None
-
-
-def _is_up_to_date(job: Job, record: Record) -> bool:
-    present = confirm_record(job, record)
-    if present is not None and present != record:
-        # Spares the next run the hashing of touched or moved files. A read-only destination
-        # is up to date all the same.
-        with suppress(OSError), destination_lock(job.destination):
-            if read_record(job) == record:
-                write_record(job.destination, present)
-    return present is not None
 
 
 def _earlier_result(job: Job, record: Record) -> ModelResult:

@@ -57,7 +57,7 @@ def standing(job: Job, *, refresh: bool = True) -> Standing:
     destination = destination_of(job)
     record = destination.record(target_name(job))
     if record is None:
-        return Standing("it has not been built", None)
+        return Standing("it is new", None)
     if job.options.force:
         return Standing("it is forced", record)
     try:

@@ -16,9 +16,14 @@ INTENT = "intent.json"
 _OWNER = "owner.lock"
 
 
-@lru_cache(maxsize=16)
 def destination_lock(destination: Path) -> AbstractContextManager[object]:
-    """One object for each folder, so that a thread which holds the lock can take it again."""
+    """A thread that holds the lock can take it again."""
+    return _shared_lock(destination, os.getpid())
+
+
+@lru_cache(maxsize=16)
+def _shared_lock(destination: Path, process: int) -> AbstractContextManager[object]:
+    """A lock does not survive a fork, so each process has its own."""
     from filelock import FileLock
 
     return FileLock(destination / STATE_FOLDER / "lock")
