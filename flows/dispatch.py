@@ -29,6 +29,8 @@ class RunCancelled(Exception):
 class FlowDispatcher(Dispatcher):
     """Creates each model's flow run itself, so that it can close it whatever the worker does."""
 
+    shares_passes = True
+
     def __init__(self, crew: Crew, client: SyncPrefectClient, zoo_run: UUID) -> None:
         super().__init__(crew.pool, crew.listener)
         self._client = client

@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
+import os
 import secrets
 from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import TypeAlias
 
@@ -21,3 +22,9 @@ def staged(folder: Path, chunks: Iterable[Bytes]) -> Iterator[Path]:
         yield temporary
     finally:
         temporary.unlink(missing_ok=True)
+
+
+def mark_used(entry: Path) -> None:
+    """A full cache loses the entries with the oldest modification times first."""
+    with suppress(OSError):
+        os.utime(entry)

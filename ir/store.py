@@ -18,7 +18,7 @@ from blake3 import blake3
 from graphmill.ir.census import all_tensors
 from graphmill.ir.dtypes import Array, DType
 from graphmill.ir.errors import ModelError
-from graphmill.ir.files import Bytes, staged
+from graphmill.ir.files import Bytes, mark_used, staged
 from graphmill.ir.graph import Graph
 from graphmill.ir.tables import FORMAT, from_tables, graph_digest, to_tables
 from graphmill.ir.tables.columns import to_json
@@ -135,6 +135,8 @@ class Store:
                 return False
             with suppress(ModelError):  # A store that cannot be written can still be read.
                 self._put_file(witness, b"")
+        mark_used(witness)
+        mark_used(self.folder / "imports" / f"{index}.json")
         self._learn(spans, statuses)
         return True
 
@@ -189,6 +191,8 @@ class Store:
             return None
         tables = entry["tables"].items()
         intact = all(self._is_intact(folder / f"{table}.arrow", h) for table, h in tables)
+        if intact:
+            mark_used(folder)  # Not its files, whose status stands for their content.
         return entry if intact else None
 
     def _is_intact(self, path: Path, digest: str) -> bool:

@@ -1,13 +1,15 @@
 """Handing a zoo's models to workers. This side of the pool imports neither onnx nor Prefect."""
 
 import time
-from collections import deque
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
+from graphmill.pipeline.backlog import Backlog
 from graphmill.pipeline.child import Died, Raised, Reported, Returned
 from graphmill.pipeline.failures import explain_bug
 from graphmill.pipeline.pool import Pool, WorkerDied, count_cores
+from graphmill.pipeline.room import WORKER_BYTES, free_bytes
+from graphmill.planning.cache.upkeep import Upkeep
 from graphmill.planning.errors import UsageError
 from graphmill.planning.job import Job
 from graphmill.planning.options import Options
@@ -17,6 +19,7 @@ from graphmill.planning.results import Listener, ModelResult, Status
 
 _CHECK_SECONDS = 300
 _TICK_SECONDS = 0.5
+_AFTER_SHARED_PASSES = "serialize"
 
 
 def run_direct(plan: Plan, options: Options, listener: Listener) -> list[ModelResult]:
@@ -30,7 +33,8 @@ def run_direct(plan: Plan, options: Options, listener: Listener) -> list[ModelRe
 
 
 def count_workers(options: Options, models: int) -> int:
-    return min(options.jobs or count_cores(), models)
+    """Idle workers may take half of the memory that is free."""
+    return min(options.jobs or count_cores(), models, max(1, free_bytes() // (2 * WORKER_BYTES)))
 
 
 def check_in_worker(pool: Pool, options: Options) -> None:
@@ -49,7 +53,12 @@ class _Running:
 
 
 class Dispatcher:
-    """Keeps the workers busy, in the order of the jobs. The zoo flow extends it."""
+    """Keeps the workers busy, and the cache within its limit. The zoo flow extends it."""
+
+    shares_passes = False
+    """Whether the builds use the pass cache, so that variants gain by waiting for each other."""
+    _backlog: Backlog
+    _upkeep: Upkeep
 
     def __init__(self, pool: Pool, listener: Listener) -> None:
         self.pool = pool
@@ -58,21 +67,18 @@ class Dispatcher:
         self._running: dict[str, _Running] = {}
 
     def run(self, jobs: Sequence[Job], options: Options) -> list[ModelResult]:
-        waiting, workers = deque(jobs), count_workers(options, len(jobs))
-        try:
-            while waiting or self._running:
-                while waiting and len(self._running) < workers:
-                    job = waiting.popleft()
-                    self._running[job.name] = _Running(job)
-                    self._listener.started(job.name)
-                    self.submit(job, threads=max(1, count_cores() // workers))
-                if news := self.pool.wait(_TICK_SECONDS):
-                    self._handle(self._running[news[0]], news[1])
-                self.tick()
-        finally:
-            self.pool.kill()
-            for destination in {running.job.destination for running in self._running.values()}:
-                recover(destination)
+        workers = count_workers(options, len(jobs))
+        self._backlog = Backlog(jobs, workers, share_passes=self.shares_passes)
+        with Upkeep(options) as self._upkeep:
+            try:
+                while self._start_what_fits(workers):
+                    if news := self.pool.wait(_TICK_SECONDS):
+                        self._handle(self._running[news[0]], news[1])
+                    self.tick()
+            finally:
+                self.pool.kill()
+                for destination in {running.job.destination for running in self._running.values()}:
+                    recover(destination)
         return self.results
 
     def submit(self, job: Job, threads: int) -> None:
@@ -89,11 +95,22 @@ class Dispatcher:
     def tick(self) -> None:
         """Called after every event, and at least twice a second."""
 
+    def _start_what_fits(self, workers: int) -> bool:
+        """False once nothing runs any more."""
+        while len(self._running) < workers and (job := self._backlog.take()):
+            self._running[job.name] = _Running(job)
+            self._upkeep.started(job.name)
+            self._listener.started(job.name)
+            self.submit(job, threads=max(1, count_cores() // workers))
+        return bool(self._running)
+
     def _handle(self, running: _Running, event: Reported | Returned | Raised | Died) -> None:
         job = running.job
         match event:
             case Reported(str(step)):
                 running.step = step
+                if step == _AFTER_SHARED_PASSES:
+                    self._backlog.filled_cache(job)
                 self._listener.stepped(job.name, step)
             case Reported(news):
                 self.heard(job, news)
@@ -116,4 +133,6 @@ class Dispatcher:
     def _finish(self, job: Job, result: ModelResult) -> None:
         del self._running[job.name]
         self.results.append(result)
+        self._backlog.ended(job)
         self._listener.finished(result)
+        self._upkeep.finished(result)

@@ -24,6 +24,8 @@ class Job(BaseModel):
     """The files of `NAME.inputs`, sorted."""
     calibration: tuple[Path, ...] = ()
     """The files of the calibration samples, sorted. There are none without a precision."""
+    size: int = 0
+    """The bytes of the source and its data, as far as they are known before it is read."""
     options: Options = Options()
     alone: bool = True
     """Whether the source has no other models, which the names in the options could be meant for."""

@@ -7,7 +7,7 @@ from typing import Literal
 from pydantic import BaseModel, ConfigDict, Field, ValidationError, ValidationInfo, field_validator
 
 from graphmill.planning.errors import UsageError
-from graphmill.planning.sizes import parse_dims, parse_shapes
+from graphmill.planning.sizes import parse_bytes, parse_dims, parse_shapes
 
 SCHEDULING_OPTIONS = (
     "only",
@@ -18,6 +18,7 @@ SCHEDULING_OPTIONS = (
     "force",
     "failed",
     "cache_dir",
+    "cache_limit",
     "history_days",
 )
 """These change no model's result. A change to any other option makes every output stale."""
@@ -90,7 +91,7 @@ class Options(BaseModel):
     exclude: tuple[str, ...] = ()
     """Leave out the models whose relative path matches one of these globs."""
     jobs: int | None = Field(default=None, ge=1)
-    """Models to build at once. The default is one for each core."""
+    """Models to build at once. The default is one for each core. Fewer if memory is short."""
     timeout: float = Field(default=3600, gt=0, allow_inf_nan=False)
     """Seconds after which a model fails."""
     direct: bool = False
@@ -101,6 +102,8 @@ class Options(BaseModel):
     """Take only the models that failed when they were last built."""
     cache_dir: Path | None = None
     """The folder of the cache. The default is under GRAPHMILL_HOME."""
+    cache_limit: str = "20GB"
+    """Beyond this size the cache loses what was used longest ago."""
     history_days: int = Field(default=30, ge=1, le=36500)
     """Days for which runs stay in the private history and in the destination's tables."""
 
@@ -129,6 +132,12 @@ class Options(BaseModel):
     def _readable(cls, items: tuple[str, ...], info: ValidationInfo) -> tuple[str, ...]:
         (parse_dims if info.field_name == "dim" else parse_shapes)(items)
         return tuple(sorted(set(items)))
+
+    @field_validator("cache_limit", mode="before")
+    @classmethod
+    def _amount_of_bytes(cls, limit: object) -> str:
+        parse_bytes(str(limit))
+        return str(limit)
 
     @field_validator("strict")
     @classmethod

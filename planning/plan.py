@@ -126,7 +126,6 @@ def _fill(plan: Plan, zoo: Zoo) -> None:
     _refuse_collisions(zoo, selected)
     recover(zoo.destination)
 
-    sizes = {}
     for entry in selected:
         if not _is_text(f"{entry.source}{entry.output}"):
             name = os.fsencode(entry.name).decode(errors="backslashreplace")
@@ -140,10 +139,10 @@ def _fill(plan: Plan, zoo: Zoo) -> None:
         if record and not reason:
             plan.settled.append(_earlier_result(job, record))
         else:
+            job = job.model_copy(update={"size": _expected_size(job, record)})
             plan.stale.append(job)
             plan.reasons[job.name] = str(reason)
-            sizes[job.name] = _expected_size(job, record)
-    plan.stale.sort(key=lambda job: -sizes[job.name])
+    plan.stale.sort(key=lambda job: -job.size)
     if plan.stale:
         _refuse_unwritable(zoo.destination)
 

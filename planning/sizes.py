@@ -1,4 +1,4 @@
-"""The text of `--input-shape` and `--dim`. Both functions raise ValueError."""
+"""The text of `--input-shape`, `--dim` and amounts of bytes. The functions raise ValueError."""
 
 import re
 from collections.abc import Iterable
@@ -7,6 +7,7 @@ from typing import TypeVar
 T = TypeVar("T")
 
 _NAME = re.compile(r"[^\W\d].*")
+_BYTES = re.compile(r"(\d{1,30}(?:\.\d+)?) *(?:([kmgt])(i?)b?|b)", re.IGNORECASE | re.ASCII)
 
 
 def parse_shapes(items: Iterable[str]) -> dict[str, tuple[int | str | None, ...]]:
@@ -30,6 +31,16 @@ def parse_dims(items: Iterable[str]) -> dict[str, int | str]:
             raise ValueError(f'cannot read "{item}"; write NAME=SIZE or NAME=OTHER_NAME')
         _assign(dims, name.strip(), _size(text.strip(), item))
     return dims
+
+
+def parse_bytes(text: str) -> int:
+    """A unit is required, since `20` is more likely to mean gigabytes than bytes."""
+    if text.strip() == "0":
+        return 0
+    if not (match := _BYTES.fullmatch(text.strip())):
+        raise ValueError(f'cannot read "{text}"; write a size with its unit, such as 500MB or 20GB')
+    power = "kmgt".index(match[2].lower()) + 1 if match[2] else 0
+    return round(float(match[1]) * int((1024 if match[3] else 1000) ** power))
 
 
 def _size(text: str, item: str) -> int | str:

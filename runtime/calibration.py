@@ -16,6 +16,7 @@ from blake3 import blake3
 
 from graphmill.formats.onnx import write_model
 from graphmill.ir import Declared, DType, Graph, Node, Port, Value
+from graphmill.ir.files import mark_used
 from graphmill.ir.store import graph_digest
 from graphmill.runtime.data import Sample
 from graphmill.runtime.errors import RunError
@@ -168,6 +169,8 @@ def _load(entry: Path) -> Statistics | None:
             fields["held_covariance"] = entry.with_suffix(".npy")
             if fields.pop("seal") != _seal(fields["held_covariance"]):
                 return None
+            mark_used(fields["held_covariance"])
+        mark_used(entry.with_suffix(".npz"))
         return Statistics(**fields)
     return None
 

@@ -12,6 +12,7 @@ from typing import Any
 import numpy as np
 
 from graphmill.ir import Array, DType, Tensor
+from graphmill.ir.files import mark_used
 from graphmill.ir.tensor import Payload, encode
 from graphmill.runtime.data import Outputs, Sample
 
@@ -45,6 +46,7 @@ def load_recording(path: Path) -> Recording | None:
                 Run(label, _unpack(sample, archive), _unpack(outputs, archive))
                 for label, sample, outputs in index["runs"]
             ]
+            mark_used(path)
             return Recording(runs, index["warnings"])
     except Exception:  # Damage can surface in zipfile, NumPy or json, as almost any error.
         return None

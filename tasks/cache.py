@@ -15,6 +15,7 @@ from prefect.serializers import JSONSerializer
 from pydantic import BaseModel
 
 from graphmill.ir import ModelError
+from graphmill.ir.files import mark_used
 from graphmill.passes import Record
 from graphmill.planning.code import code_digest
 from graphmill.planning.fingerprints import Fingerprint, confirm, fingerprint
@@ -63,6 +64,7 @@ class Records:
             metadata = stored["metadata"]
             if metadata["serializer"] != SERIALIZER.model_dump() or metadata["expiration"]:
                 return None
+            mark_used(self.folder / key)
             return Entry.unseal(json.loads(stored["result"]), key)
         except (OSError, ValueError, KeyError, TypeError, RecursionError):
             return None
@@ -79,10 +81,13 @@ class Records:
         digests = [fingerprint(path).digest for path in paths]
         for path, digest in zip(paths, digests, strict=True):
             _copy(path, self._files / digest, digest)
+            mark_used(self._files / digest)
         return digests
 
     def restore_files(self, entry: Entry) -> bool:
         """Write a pass's files again as it did. False if a copy is missing or damaged."""
+        for digest in entry.files:
+            mark_used(self._files / digest)
         return all(
             _copy(self._files / digest, path, digest)
             for path, digest in zip(entry.record.files, entry.files, strict=True)

@@ -5,6 +5,7 @@ from collections.abc import Callable, Sequence
 from cyclopts import App, CycloptsError, Parameter, UnusedCliTokensError
 
 import graphmill
+from graphmill.cli import cache
 from graphmill.cli.diff import diff
 from graphmill.cli.flags import unset_empty_variables
 from graphmill.cli.inspect import inspect
@@ -31,6 +32,10 @@ def run(arguments: Sequence[str]) -> int:
     )
     for place, command in enumerate(_COMMANDS):
         app.command(command, sort_key=place)
+    upkeep = App(name="cache", help="Show or prune the cache.", sort_key=len(_COMMANDS))
+    upkeep.command(cache.info)
+    upkeep.command(cache.prune)
+    app.command(upkeep)
     unset_empty_variables()
     try:
         function, bound, _ = app.parse_args(arguments, print_error=False, exit_on_error=False)

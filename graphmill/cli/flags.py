@@ -49,6 +49,7 @@ _METAVARS = {
     "exclude": "GLOB",
     "timeout": "SECONDS",
     "cache_dir": "DIR",
+    "cache_limit": "SIZE",
     "history_days": "DAYS",
 }
 
