@@ -1,7 +1,7 @@
 """What a source holds, whether it is a file, a folder or a manifest."""
 
 import os
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path, PurePosixPath
 
 from graphmill.planning.errors import UsageError
@@ -39,6 +39,8 @@ class Zoo:
     """Those of the run as a whole."""
     is_zoo: bool = True
     """False for a single file."""
+    checks: dict[Options, str] = field(default_factory=dict)
+    """Single options of a manifest that only the passes can judge, with their lines."""
 
 
 def output_name(name: str) -> str:

@@ -17,6 +17,7 @@ SCHEDULING_OPTIONS = (
     "direct",
     "force",
     "failed",
+    "given",
     "cache_dir",
     "cache_limit",
     "history_days",
@@ -35,6 +36,10 @@ class Options(BaseModel):
     """How to optimize, verify and schedule the models of a run."""
 
     model_config = ConfigDict(frozen=True, extra="forbid", use_attribute_docstrings=True)
+
+    # First, since the validators of the others look at it.
+    given: tuple[str, ...] = Field(default=(), json_schema_extra={"position": 100})
+    """Options that override a manifest even if they have their default value."""
 
     passes: str | None = None
     """Run these instead of the default recipe: `A,B:key=value`."""
@@ -117,13 +122,13 @@ class Options(BaseModel):
 
     @field_validator("input_shape", "dim", mode="before")
     @classmethod
-    def _text_or_mapping(cls, value: object) -> object:
+    def _text_or_mapping(cls, value: object, info: ValidationInfo) -> object:
         if not isinstance(value, Mapping):
             return (value,) if isinstance(value, str) else value
         return [
             f"{name}:{','.join('?' if size is None else str(size) for size in sizes)}"
             if isinstance(sizes, list | tuple)
-            else f"{name}={sizes}"
+            else f"{name}{'=' if info.field_name == 'dim' else ':'}{sizes}"
             for name, sizes in value.items()
         ]
 
@@ -160,12 +165,21 @@ class Options(BaseModel):
     def _needs_precision(cls, value: object, info: ValidationInfo) -> object:
         if value is None or value is False or value == ():
             return value
-        precision = info.data.get("precision")
-        if info.field_name in _INT8_OPTIONS and precision != "int8":
+        name, precision = str(info.field_name), info.data.get("precision")
+        given = info.data.get("given", ())
+        # Over a manifest, the precision may be an entry's.
+        if has_effect(name, precision) or (name in given and "precision" not in given):
+            return value
+        if name in _INT8_OPTIONS:
             raise ValueError("it applies only to the precision int8")
-        if precision is None:
-            raise ValueError("it has no effect without a precision; choose one")
-        return value
+        raise ValueError("it has no effect without a precision; choose one")
+
+    @field_validator("given")
+    @classmethod
+    def _names_options(cls, names: tuple[str, ...]) -> tuple[str, ...]:
+        if unknown := [name for name in names if name not in cls.model_fields]:
+            raise ValueError(f'"{unknown[0]}" is no option')
+        return names
 
     @field_validator("enable", "disable")
     @classmethod
@@ -174,14 +188,39 @@ class Options(BaseModel):
         return tuple(sorted({name.strip() for item in items for name in item.split(",")} - {""}))
 
 
+def has_effect(name: str, precision: object) -> bool:
+    """Whether this option of low precision steers that precision."""
+    return precision == "int8" if name in _INT8_OPTIONS else precision is not None
+
+
+def given_values(options: Options) -> dict[str, object]:
+    """Pydantic's set of fields will not do: Prefect's parameters and its form fill in them all."""
+    return {
+        name: value
+        for name, value in options
+        if name != "given"
+        and (name in options.given or value != Options.model_fields[name].default)
+    }
+
+
 def override(
-    options: Options | None, values: Mapping[str, object], spell: Callable[[str], str] = str
+    options: Options | None,
+    values: Mapping[str, object],
+    spell: Callable[[str], str] = str,
+    *,
+    over_manifest: bool = False,
 ) -> Options:
     """Raises UsageError, in which `spell` writes an option's name as the user did."""
     if not isinstance(options, Options | None):
         raise TypeError(f"expected Options, not {type(options).__name__}; or pass keywords")
+    new, earlier = values.keys(), options.model_fields_set if options else set()
+    values = {name: getattr(options, name) for name in earlier} | dict(values)
+    if over_manifest and "given" not in values:
+        values["given"] = sorted(values.keys() & Options.model_fields)
+    elif over_manifest and options:
+        values["given"] = sorted({*options.given, *(new & Options.model_fields.keys())})
     try:
-        return Options.model_validate({**dict(options or ()), **values})
+        return Options.model_validate(values)
     except ValidationError as invalid:
         error = invalid.errors()[0]
     name = str(error["loc"][0])

@@ -11,6 +11,7 @@ from graphmill.planning.destinations import Destination, open_destination
 from graphmill.planning.entries import Entry, Zoo, zoo_of_file, zoo_of_folder
 from graphmill.planning.errors import UsageError
 from graphmill.planning.job import Job
+from graphmill.planning.manifest import is_manifest
 from graphmill.planning.options import Options
 from graphmill.planning.publishing import recover
 from graphmill.planning.records import STATE_FOLDER, Record, standing
@@ -45,8 +46,8 @@ class Plan:
     """Models that need no worker: up to date, or failed by their very name."""
     reasons: dict[str, str] = field(default_factory=dict)
     """Why each stale job has to be built, by its name."""
-    origins: dict[str, str] = field(default_factory=dict)
-    """The manifest and the line that each job comes from, by its name."""
+    checks: dict[Options, str | None] = field(default_factory=dict)
+    """The options to try on the passes before any work, with their lines in the manifest."""
     started: datetime = field(default_factory=lambda: datetime.now(UTC))
     clock: float = field(default_factory=time.perf_counter)
     """The performance counter at the start."""
@@ -69,6 +70,7 @@ def make_plan(source: str, destination: str, options: Options) -> Plan:
             started=started,
             clock=clock,
         )
+        plan.checks.update({options: None} | zoo.checks)
         _fill(plan, zoo)
     except OSError as error:
         raise UsageError(f"cannot use {error.filename or destination}: {error.strerror}") from None
@@ -113,6 +115,10 @@ def _find_zoo(source: str, destination: str, options: Options) -> Zoo:
     require_samples(options)
     if path.is_dir():
         zoo = zoo_of_folder(path, folder, options)
+    elif is_manifest(path):
+        from graphmill.planning.manifest.reading import zoo_of_manifest
+
+        zoo = zoo_of_manifest(path, folder, options)
     else:
         into_folder = destination.endswith(os.sep) or folder.is_dir()
         zoo = zoo_of_file(path, folder, options, into_folder=into_folder)
@@ -133,14 +139,13 @@ def _fill(plan: Plan, zoo: Zoo) -> None:
             plan.settled.append(ModelResult(name=name, status=Status.FAILED, reason=reason))
             continue
         plan.jobs.append(job := _job(entry, plan.destination))
-        if entry.origin:
-            plan.origins[job.name] = entry.origin
         reason, record = standing(job)
         if record and not reason:
             plan.settled.append(_earlier_result(job, record))
         else:
             job = job.model_copy(update={"size": _expected_size(job, record)})
             plan.stale.append(job)
+            plan.checks.setdefault(job.options, entry.origin)
             plan.reasons[job.name] = str(reason)
     plan.stale.sort(key=lambda job: -job.size)
     if plan.stale:

@@ -6,6 +6,7 @@ from collections.abc import Callable
 from contextlib import AbstractContextManager, nullcontext
 
 from graphmill.pipeline.run import carry_out
+from graphmill.planning.manifest import is_manifest
 from graphmill.planning.options import Options, override
 from graphmill.planning.plan import Plan, absolute_ends, make_plan
 from graphmill.planning.results import Listener, ModelResult, ZooResult
@@ -16,14 +17,13 @@ AnyPath = str | os.PathLike[str]
 def optimize(
     source: AnyPath, destination: AnyPath, options: Options | None = None, **overrides: object
 ) -> ZooResult:
-    """Optimize a model or a folder of models, as `graphmill optimize` does, and print nothing.
+    """Optimize a model, a folder or a manifest, as `graphmill optimize` does, and print nothing.
 
     Keywords override fields of `options`. A model that fails is listed in the result's `failed`.
     Raises UsageError if the request itself is wrong.
     """
-    return run_zoo(
-        source, destination, override(options, overrides), lambda _: nullcontext(_Silent())
-    )
+    options = override(options, overrides, over_manifest=is_manifest(source))
+    return run_zoo(source, destination, options, lambda _: nullcontext(_Silent()))
 
 
 def run_zoo(

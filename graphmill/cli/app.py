@@ -8,6 +8,7 @@ import graphmill
 from graphmill.cli import cache
 from graphmill.cli.diff import diff
 from graphmill.cli.flags import unset_empty_variables
+from graphmill.cli.init import init
 from graphmill.cli.inspect import inspect
 from graphmill.cli.optimize import optimize
 from graphmill.cli.passes import passes
@@ -19,7 +20,7 @@ from graphmill.reports.terminal import Terminal, cell
 FAILED = 1
 USAGE_ERROR = 2
 
-_COMMANDS: tuple[Callable[..., int | None], ...] = (optimize, passes, inspect, diff, verify, ui)
+_COMMANDS: tuple[Callable[..., int | None], ...] = (optimize, init, passes, inspect, diff, verify, ui)
 
 
 def run(arguments: Sequence[str]) -> int:

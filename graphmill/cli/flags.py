@@ -7,6 +7,7 @@ from typing import Annotated, TypeVar
 
 from cyclopts import Group, Parameter, Token
 
+from graphmill.planning.manifest import is_manifest
 from graphmill.planning.options import (
     COMPARING_OPTIONS,
     PRECISION_OPTIONS,
@@ -60,7 +61,7 @@ def option_flags(names: Iterable[str]) -> Callable[[Command], Command]:
     def decorate(command: Command) -> Command:
         signature = inspect.signature(command)
         own = [p for p in signature.parameters.values() if p.kind is not p.VAR_KEYWORD]
-        parameters = [*own, *map(_flag, names)]
+        parameters = [*own, *(_flag(name) for name in names if name != "given")]
         command.__signature__ = signature.replace(parameters=parameters)  # type: ignore[attr-defined]
         command.__annotations__ = {parameter.name: parameter.annotation for parameter in parameters}
         return command
@@ -68,8 +69,9 @@ def option_flags(names: Iterable[str]) -> Callable[[Command], Command]:
     return decorate
 
 
-def options_from(flags: Mapping[str, object]) -> Options:
-    return override(None, flags, spell=_spell)
+def options_from(flags: Mapping[str, object], source: str = "") -> Options:
+    """`source` is that of the zoo, if the options are for one."""
+    return override(None, flags, spell=_spell, over_manifest=is_manifest(source))
 
 
 def unset_empty_variables() -> None:

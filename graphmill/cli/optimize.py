@@ -34,7 +34,7 @@ Explain = Annotated[
 
 @option_flags(Options.model_fields)
 def optimize(
-    source: Annotated[str, Parameter(help="A model, or a folder of .onnx files.")],
+    source: Annotated[str, Parameter(help="A model, a folder of models, or a manifest.")],
     destination: Annotated[str, Parameter(help="The file or folder to write.")],
     /,
     *,
@@ -54,7 +54,7 @@ def optimize(
 
     with redirect_stdout(sys.stderr):  # A plug-in may print.
         rules = _rule_names(explain or ())
-        result = run_zoo(source, destination, options_from(flags), follow, verbose=verbose)
+        result = run_zoo(source, destination, options_from(flags, source), follow, verbose=verbose)
     if as_json:
         Terminal().json(result.model_dump(mode="json"))
     else:

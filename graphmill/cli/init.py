@@ -1,0 +1,24 @@
+"""`graphmill init`."""
+
+import shlex
+from pathlib import Path
+from typing import Annotated
+
+from cyclopts import Parameter
+
+from graphmill.planning.errors import UsageError
+from graphmill.reports.terminal import Terminal, cell
+
+
+def init(
+    folder: Annotated[str, Parameter(name="DIR", help="The folder of the models.")] = ".", /
+) -> None:
+    """Write a starter manifest, zoo.yaml, that lists the models of a folder."""
+    from graphmill.planning.manifest.starter import write_starter
+
+    if not folder:
+        raise UsageError("the folder is an empty string")
+    path, count = write_starter(Path(folder))
+    found = {0: "; put models beside it", 1: " with 1 model"}.get(count, f" with {count} models")
+    command = f"graphmill optimize {shlex.quote(str(path))} DEST"
+    Terminal().lines([cell(f"Wrote {path}{found}. Build with: {command}")])

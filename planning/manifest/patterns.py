@@ -1,0 +1,101 @@
+"""The models that a path, a folder or a glob names."""
+
+import os
+import re
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from fnmatch import fnmatchcase
+from pathlib import Path, PurePosixPath
+
+from graphmill.planning.manifest.document import Node, quoted, suggestion
+from graphmill.planning.sources import file_id, find_models, is_model_name
+
+_WILDCARD = re.compile(r"[*?[]")
+
+
+@dataclass(frozen=True)
+class Match:
+    models: dict[str, Path]
+    """By their paths below the part of the pattern that has no wildcard."""
+    prefix: str = ""
+    """That part, if it lies below the manifest's folder. Outputs keep it by default."""
+    scan: tuple[Path, tuple[str, ...]] | None = None
+    """The local folder that was searched, and the rest of the pattern."""
+
+
+def locate(text: str, root: Path) -> Path:
+    """Unlike Path.expanduser, it takes `~draft.onnx` for a file if there is no such user."""
+    return root / os.path.expanduser(text)  # noqa: PTH111
+
+
+def find_match(node: Node, root: Path, destination: Path) -> Match:
+    """Raises UsageError if there is no model."""
+    text = node.text("a source")
+    written = Path(os.path.expanduser(text))  # noqa: PTH111
+    fixed, rest = _split(written, root)
+    path, kept = root / fixed, Path(os.path.normpath(fixed))
+    if kept.anchor or kept.parts[:1] == ("..",):
+        kept = Path()
+    if not os.path.isdir(path):  # noqa: PTH112 - unlike Path.is_dir, it never raises.
+        if rest or not os.path.lexists(path):
+            raise node.error(f"{quoted(str(path))} does not exist{_hint(path, text)}")
+        if path.suffix.lower() in (".yaml", ".yml"):
+            raise node.error(f"{quoted(text)} is no model; a manifest cannot include another")
+        return Match({path.name: path}, kept.parent.as_posix())
+    models = sorted(_expand(path, rest, destination))
+    if not models:
+        raise node.error(f"{quoted(text)} matches no .onnx file in {path}")
+    below = {model.relative_to(path).as_posix(): model for model in models}
+    return Match(below, kept.as_posix(), (path, rest))
+
+
+def fits(name: str, pattern: Sequence[str]) -> bool:
+    """Whether the pattern names this path or a folder above it. Only `**` crosses `/`."""
+    parts = PurePosixPath(name).parts
+    taken = {0}
+    for glob in pattern:
+        if glob == "**":
+            taken = set(range(min(taken), len(parts) + 1))
+        else:
+            taken = {n + 1 for n in taken if n < len(parts) and fnmatchcase(parts[n], glob)}
+        if not taken:
+            return False
+    return True
+
+
+def _split(written: Path, root: Path) -> tuple[Path, tuple[str, ...]]:
+    """A name such as `[x].onnx` is a glob only if no file has it."""
+    for place, part in enumerate(written.parts):
+        before = written.parts[:place]
+        if _WILDCARD.search(part) and not os.path.lexists(root.joinpath(*before, part)):
+            return Path(*before), written.parts[place:]
+    return written, ()
+
+
+def _expand(folder: Path, pattern: Sequence[str], skip: Path) -> Iterator[Path]:
+    """Enters only the folders that can match."""
+    if not pattern or pattern[0] == "**":
+        models = find_models(folder, skip=skip)
+        yield from (path for path in models if fits(path.relative_to(folder).as_posix(), pattern))
+        return
+    for path in folder.iterdir():
+        is_hidden = path.name.startswith(".") and not pattern[0].startswith(".")
+        if is_hidden or not fnmatchcase(path.name, pattern[0]):
+            continue
+        if os.path.isdir(path):  # noqa: PTH112
+            if file_id(path) != file_id(skip):
+                yield from _expand(path, pattern[1:], skip)
+        elif is_model_name(path.name) and fits(path.name, pattern):
+            yield path
+
+
+def _hint(path: Path, text: str) -> str:
+    if "\\" in text and os.sep == "/":
+        return '; write paths with "/"'
+    if "$" in text:
+        return "; a manifest does not expand variables"
+    try:
+        hint = suggestion(path.name, (other.name for other in path.parent.iterdir()))
+    except OSError:
+        hint = ""
+    return hint or "; relative paths start at the manifest's folder"
