@@ -1,7 +1,7 @@
 """The stages that every model goes through, whether it is a file or a message in memory."""
 
 import time
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Protocol, TypeVar
 
@@ -60,6 +60,15 @@ def check_options(options: Options) -> None:
             check_provider(options.provider)
         except ModelError as error:
             raise UsageError(str(error)) from None
+
+
+def check_all_options(checks: Mapping[Options, str | None]) -> None:
+    """An error starts with the place that its options come from, if they have one."""
+    for options, origin in checks.items():
+        try:
+            check_options(options)
+        except UsageError as error:
+            raise UsageError(f"{origin}: {error}" if origin else str(error)) from None
 
 
 def transform(runner: Runner, steps: Iterable[Step], result: ModelResult) -> None:

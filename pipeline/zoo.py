@@ -28,7 +28,7 @@ def run_direct(plan: Plan, options: Options, listener: Listener) -> list[ModelRe
         return []
     with Pool() as pool:
         pool.warm_up(count_workers(options, len(plan.stale)), "graphmill.pipeline.direct")
-        check_in_worker(pool, options)
+        check_in_worker(pool, plan)
         return Dispatcher(pool, listener).run(plan.stale, options)
 
 
@@ -37,10 +37,11 @@ def count_workers(options: Options, models: int) -> int:
     return min(options.jobs or count_cores(), models, max(1, free_bytes() // (2 * WORKER_BYTES)))
 
 
-def check_in_worker(pool: Pool, options: Options) -> None:
+def check_in_worker(pool: Pool, plan: Plan | Options) -> None:
     """A worker needs the passes anyway, and it sees the same plug-ins as the others will."""
+    checks = plan.checks if isinstance(plan, Plan) else {plan: None}
     try:
-        pool.call("graphmill.pipeline.stages:check_options", options, timeout=_CHECK_SECONDS)
+        pool.call("graphmill.pipeline.stages:check_all_options", checks, timeout=_CHECK_SECONDS)
     except WorkerDied as error:
         raise UsageError(f"{error} while it loaded the passes; check the plug-ins") from None
 

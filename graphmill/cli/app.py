@@ -20,7 +20,15 @@ from graphmill.reports.terminal import Terminal, cell
 FAILED = 1
 USAGE_ERROR = 2
 
-_COMMANDS: tuple[Callable[..., int | None], ...] = (optimize, init, passes, inspect, diff, verify, ui)
+_COMMANDS: tuple[Callable[..., int | None], ...] = (
+    optimize,
+    init,
+    passes,
+    inspect,
+    diff,
+    verify,
+    ui,
+)
 
 
 def run(arguments: Sequence[str]) -> int:

@@ -28,6 +28,7 @@ class Node:
     """For a value in a mapping, that of its key."""
     weight: int = 1
     """Roughly the number of values in it, once its aliases are written out."""
+    height: int = 0
 
     @property
     def where(self) -> str:
@@ -139,6 +140,12 @@ def _syntax_error(file: str, text: str, error: yaml.MarkedYAMLError) -> UsageErr
     return UsageError(f"{file}:{number + 1}: {problem}")
 
 
+def _shallow(node: Node, depth: int) -> Node:
+    if depth > _MAX_DEPTH:
+        raise node.error("this is nested too deeply for a manifest")
+    return node
+
+
 class _Composer:
     def __init__(self, file: str, events: Iterator[yaml.Event]) -> None:
         self._file = file
@@ -161,9 +168,9 @@ class _Composer:
         assert isinstance(event, yaml.NodeEvent) and event.start_mark is not None
         here = Node(None, self._file, event.start_mark.line + 1)
         if isinstance(event, yaml.AliasEvent):
-            return self._alias(str(event.anchor), here)
-        if depth > _MAX_DEPTH:
-            raise here.error("this is nested too deeply for a manifest")
+            node = self._alias(str(event.anchor), here)
+            return _shallow(node, depth + node.height)
+        _shallow(here, depth)
         if (tag := getattr(event, "tag", None)) and tag not in _TAGS:
             raise here.error(f'a manifest has no tags such as {quoted(tag)}; quote text with "!"')
 
@@ -177,7 +184,11 @@ class _Composer:
         else:
             value = self._mapping(self._children(depth))
         self._weigh(1, here)
-        node = Node(value, here.file, here.line, self._weight - before)
+        inner = (
+            value.values() if isinstance(value, dict) else value if isinstance(value, list) else ()
+        )
+        height = max((child.height + 1 for child in inner), default=0)
+        node = Node(value, here.file, here.line, self._weight - before, height)
         if event.anchor:
             self._anchors[event.anchor] = node
         return node

@@ -119,7 +119,9 @@ def _name(output: Node | None, match: Match, below: str) -> str:
     if not text.lower().endswith(".onnx"):
         return output_name(str(PurePosixPath(name, below)))
     if len(match.models) > 1:
-        raise output.error(f"{quoted(text)} is one file, but there are several models; give a folder")
+        raise output.error(
+            f"{quoted(text)} is one file, but there are several models; give a folder"
+        )
     return output_name(name)
 
 

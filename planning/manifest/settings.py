@@ -7,7 +7,13 @@ from pathlib import Path
 from graphmill.planning.errors import UsageError
 from graphmill.planning.manifest.document import Node, suggestion, unknown_key
 from graphmill.planning.manifest.patterns import locate
-from graphmill.planning.options import PRECISION_OPTIONS, Options, given_values, has_effect, override
+from graphmill.planning.options import (
+    PRECISION_OPTIONS,
+    Options,
+    given_values,
+    has_effect,
+    override,
+)
 from graphmill.planning.sources import require_samples
 
 _OF_A_COMMAND = ("only", "exclude", "force", "failed", "direct", "shards", "given")
@@ -116,7 +122,9 @@ class Settings:
             options = override(None, {name: raw}, over_manifest=True)
             require_samples(options)
         except UsageError as error:
-            hint = suggestion(str(raw), str(error).split("'")[1::2]) if "' or '" in str(error) else ""
+            hint = (
+                suggestion(str(raw), str(error).split("'")[1::2]) if "' or '" in str(error) else ""
+            )
             raise node.error(" ".join(str(error).split())[:400] + hint) from None
         if name in _KNOWN_TO_PASSES:
             self.checks[options] = node.where

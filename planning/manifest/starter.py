@@ -1,6 +1,5 @@
 """The manifest that `graphmill init` writes."""
 
-import glob
 import json
 import re
 from pathlib import Path
@@ -67,8 +66,7 @@ def _sources(folder: Path) -> list[str]:
 def _summarize(names: list[str]) -> list[str]:
     """The top folders, and a glob for the models beside them."""
     tops = {
-        f"{name.partition('/')[0]}/" if "/" in name else f"*{glob.escape(Path(name).suffix)}"
-        for name in names
+        f"{name.partition('/')[0]}/" if "/" in name else f"*{Path(name).suffix}" for name in names
     }
     return sorted(tops)
 
@@ -77,4 +75,6 @@ def _scalar(source: str) -> str:
     if re.fullmatch(r"\w[\w./-]*", source):
         return source
     quoted = json.dumps(f"./{source}" if source.startswith("~") else source, ensure_ascii=False)
-    return "".join(c if c.isprintable() or "\ud800" <= c <= "\udfff" else f"\\U{ord(c):08x}" for c in quoted)
+    return "".join(
+        c if c.isprintable() or "\ud800" <= c <= "\udfff" else f"\\U{ord(c):08x}" for c in quoted
+    )
