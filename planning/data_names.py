@@ -56,7 +56,11 @@ class Claims:
         if not parts or any(part.startswith(".") for part in parts) or is_model_name(parts[-1]):
             return False
         data = source.parent / name
-        zoo = source.parents[self._job.name.count("/")]
+        if not self._job.alone and self._job.target.stem != source.stem:
+            return False  # A variant, which would contend for the name with the others.
+        if source in self._job.remote:  # Its neighbours are not at hand.
+            return self._job.alone or data.name.startswith(f"{source.stem}.")
+        zoo = source.parents[min(self._job.name.count("/"), len(source.parents) - 1)]
         others = list(self._others(data, zoo, source))
         namesakes = [m for m in (source, *others) if data.name.startswith(f"{m.stem}.")]
         if max(namesakes, key=lambda model: (len(model.stem), model), default=None) == source:

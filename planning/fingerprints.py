@@ -32,6 +32,8 @@ class Fingerprint:
     """BLAKE3 of the content, in hexadecimal."""
     stamp: Stamp | None = None
     """None if the file was so new that a second write could have left its status the same."""
+    version: str | None = None
+    """That of the remote file which this is a copy of."""
 
 
 def fingerprint(
@@ -49,7 +51,8 @@ def fingerprint(
         time.sleep(wait / _SECOND)
         wait = 0
     digest = digest or _digest(path)
-    return Fingerprint(digest, stamp if wait == 0 and stamp_of(path) == stamp else None)
+    version = known.version if known is not None and known.digest == digest else None
+    return Fingerprint(digest, stamp if wait == 0 and stamp_of(path) == stamp else None, version)
 
 
 def confirm(path: Path, known: Fingerprint) -> Fingerprint | None:

@@ -5,6 +5,7 @@ from pathlib import Path
 from pydantic import BaseModel, ConfigDict
 
 from graphmill.planning.options import Options
+from graphmill.planning.remote.store import RemoteFile
 
 
 class Job(BaseModel):
@@ -26,6 +27,8 @@ class Job(BaseModel):
     """The files of the calibration samples, sorted. There are none without a precision."""
     size: int = 0
     """The bytes of the source and its data, as far as they are known before it is read."""
+    remote: dict[Path, RemoteFile] = {}
+    """Those of these paths that are copies in the cache, which the build has to fetch first."""
     options: Options = Options()
     alone: bool = True
     """Whether the source has no other models, which the names in the options could be meant for."""

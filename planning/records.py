@@ -14,6 +14,10 @@ from graphmill.planning.destinations.record import STATE_FOLDER, Conditions, Rec
 from graphmill.planning.fingerprints import Fingerprint, confirm, fingerprint
 from graphmill.planning.job import Job
 from graphmill.planning.options import SCHEDULING_OPTIONS, Options
+from graphmill.planning.remote.catalogue import open_store
+from graphmill.planning.remote.downloads import beside, downloaded
+from graphmill.planning.remote.retries import retrying
+from graphmill.planning.remote.store import RemoteError
 
 __all__ = [
     "STATE_FOLDER",
@@ -44,7 +48,10 @@ def read_record(job: Job) -> Record | None:
 
 
 def conditions_of(job: Job) -> Conditions:
-    samples = {name: fingerprint(path) for name, path in _sample_files(job).items()}
+    samples = {
+        name: fingerprint(path, downloaded(path).get(path.name) if path in job.remote else None)
+        for name, path in _sample_files(job).items()
+    }
     return Conditions(code=code_digest(), options=_deciding(job.options), samples=samples)
 
 
@@ -77,8 +84,11 @@ def source_fingerprints(job: Job, data_names: Iterable[str] = ()) -> dict[str, F
 
     A file whose status is as recorded is not read.
     """
-    record = None if job.destination_url else read_record(job)
-    known = {**record.source_data, job.source.name: record.source} if record else {}
+    if job.source in job.remote:
+        known = downloaded(job.source)
+    else:
+        record = None if job.destination_url else read_record(job)
+        known = {**record.source_data, job.source.name: record.source} if record else {}
     return {
         name: fingerprint(job.source.parent / name, known.get(name))
         for name in (job.source.name, *data_names)
@@ -93,15 +103,15 @@ def _confirm_record(job: Job, destination: Destination, record: Record) -> Recor
     """The record with the files' present status. The user's own changes are named first."""
     conditions, files = record.conditions, _sample_files(job)
     _compare_options(conditions.options, _deciding(job.options))
-    source = _same("the source", confirm(job.source, record.source))
+    source = _same("the source", _confirm_input(job, job.source, record.source))
     source_data = {
-        name: _same(f"the source's data {name}", confirm(job.source.parent / name, known))
+        name: _same(f"the source's data {name}", _confirm_data(job, name, known))
         for name, known in record.source_data.items()
     }
     if conditions.samples.keys() != files.keys():
         raise _Changed("the samples changed")
     samples = {
-        name: _same(f"the sample {name}", confirm(path, conditions.samples[name]))
+        name: _same(f"the sample {name}", _confirm_input(job, path, conditions.samples[name]))
         for name, path in files.items()
     }
     if conditions.code != code_digest():
@@ -118,6 +128,24 @@ def _confirm_record(job: Job, destination: Destination, record: Record) -> Recor
         },
     }
     return record.model_copy(update=present)
+
+
+def _confirm_input(job: Job, path: Path, known: Fingerprint) -> Fingerprint | None:
+    """A remote file is judged by its version, so that it need not be downloaded."""
+    if file := job.remote.get(path):
+        return known if file.version == known.version else None
+    return confirm(path, known)
+
+
+def _confirm_data(job: Job, name: str, known: Fingerprint) -> Fingerprint | None:
+    if (source := job.remote.get(job.source)) is None:
+        return confirm(job.source.parent / name, known)
+    url = beside(source, name)
+    try:
+        file = retrying(lambda: open_store(url).find(url.path))
+    except RemoteError:  # The build will meet it too, and fail this model alone.
+        raise _Changed(f"the source's data {name} cannot be checked") from None
+    return known if file and file.version == known.version else None
 
 
 def _compare_options(old: Mapping[str, JsonValue], new: Mapping[str, JsonValue]) -> None:

@@ -1,5 +1,8 @@
 """A bucket, through s3fs. Credentials and the endpoint come from AWS's usual settings."""
 
+import os
+import threading
+from functools import lru_cache
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -12,10 +15,14 @@ from graphmill.planning.remote.store import (
     is_transient_status,
     missing_extra,
     refusal,
+    MISSING,
+    unless_missing,
 )
 
 _DIGEST = "graphmill-blake3"
-_MISSING = "there is no such object"
+_PARTS_AT_ONCE = 2
+"""Each takes 50 MB of memory."""
+_CONNECTING = threading.Lock()
 _TRANSIENT_CODES = {"RequestTimeout", "SlowDown", "Throttling", "BadDigest", "IncompleteBody"}
 
 
@@ -42,19 +49,20 @@ class Bucket:
         return {o["Key"]: o["LastModified"].timestamp() for o in self._objects(prefix)}
 
     def read(self, path: str) -> bytes | None:
-        with _unless_missing(), self._client(path) as s3:
-            return bytes(s3.cat_file(f"{self._name}/{path}"))
+        with unless_missing(), self._client(path) as s3:
+            return bytes(s3.cat_file(f"{self._name}/{path}", max_concurrency=1))
         return None
 
-    def download(self, path: str, file: Path) -> RemoteFile:
+    def download(self, path: str, scratch: Path) -> tuple[Path, RemoteFile]:
+        file = scratch / "object"
         if (before := self.find(path)) is None:
-            raise refusal(self._url(path), _MISSING)
+            raise refusal(self._url(path), MISSING)
         with self._client(path) as s3:
-            s3.get_file(f"{self._name}/{path}", str(file))
+            s3.get_file(f"{self._name}/{path}", str(file), max_concurrency=_PARTS_AT_ONCE)
         # The parts of a large object come in several requests.
         if self.find(path) != before or file.stat().st_size != before.size:
             raise hiccup(before.url, "it changed or was cut short during the download")
-        return before
+        return file, before
 
     def write(self, path: str, data: bytes, digest: str) -> None:
         with self._client(path) as s3:
@@ -62,14 +70,15 @@ class Bucket:
 
     def upload(self, path: str, file: Path, digest: str) -> None:
         with self._client(path) as s3:
-            s3.put_file(str(file), f"{self._name}/{path}", max_concurrency=2, **_tags(path, digest))
+            tags = _tags(path, digest)
+            s3.put_file(str(file), f"{self._name}/{path}", max_concurrency=_PARTS_AT_ONCE, **tags)
 
     def remove(self, path: str) -> None:
-        with _unless_missing(), self._client(path) as s3:
+        with unless_missing(), self._client(path) as s3:
             s3.call_s3("delete_object", Bucket=self._name, Key=path)
 
     def _head(self, path: str) -> dict[str, Any] | None:
-        with _unless_missing(), self._client(path) as s3:
+        with unless_missing(), self._client(path) as s3:
             return dict(s3.call_s3("head_object", Bucket=self._name, Key=path))
         return None
 
@@ -93,18 +102,31 @@ class Bucket:
     @contextmanager
     def _client(self, path: str) -> Iterator[Any]:
         try:
-            from s3fs import S3FileSystem
+            import s3fs  # noqa: F401
         except ImportError:
             raise missing_extra("s3", "s3") from None
         try:
-            # Other machines write here too, so no listing may be remembered.
-            client = S3FileSystem(
-                use_listings_cache=False, config_kwargs={"retries": {"mode": "standard"}}
-            )
-            client.retries = 1  # Its own tries would multiply those of botocore.
+            with _CONNECTING:
+                settings = sorted(item for item in os.environ.items() if item[0][:4] == "AWS_")
+                client = _connect(os.getpid(), *settings)
             yield client
         except Exception as error:
             raise _explain(self._url(path), error) from None
+
+
+@lru_cache(maxsize=1)
+def _connect(*circumstances: object) -> Any:
+    """A client reads its settings once, so one is kept only while those stay the same."""
+    from s3fs import S3FileSystem
+
+    client = S3FileSystem(
+        skip_instance_cache=True,
+        use_listings_cache=False,  # Other machines write here too.
+        config_kwargs={"retries": {"mode": "standard"}},
+    )
+    client.retries = 1  # Its own tries would multiply those of botocore.
+    client.connect()
+    return client
 
 
 def _tags(path: str, digest: str) -> dict[str, object]:
@@ -112,15 +134,6 @@ def _tags(path: str, digest: str) -> dict[str, object]:
 
     kind = guess_type(path.rpartition("/")[2])[0] or "application/octet-stream"
     return {"Metadata": {_DIGEST: digest}, "ContentType": kind}
-
-
-@contextmanager
-def _unless_missing() -> Iterator[None]:
-    try:
-        yield
-    except RemoteError as error:
-        if error.strerror != _MISSING:
-            raise
 
 
 def _explain(url: str, error: Exception) -> OSError:
@@ -153,7 +166,7 @@ def _explain_answer(url: str, response: dict[str, Any]) -> RemoteError:
     if code == "NoSuchBucket":
         return refusal(url, "there is no such bucket; create it or mend the URL")
     if status == 404:
-        return refusal(url, _MISSING)
+        return refusal(url, MISSING)
     if is_transient_status(status) or code in _TRANSIENT_CODES:
         return hiccup(url, f"the server failed ({answer}); try again later")
     return refusal(url, f"the server refused ({answer}); check the credentials and their rights")

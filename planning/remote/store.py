@@ -1,11 +1,15 @@
 """What a bucket and a repository have in common."""
 
 import errno
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Protocol
 
 from graphmill.planning.errors import UsageError
+
+MISSING = "there is no such file"
 
 
 @dataclass(frozen=True)
@@ -31,8 +35,8 @@ class Store(Protocol):
     def files(self, folder: str) -> dict[str, RemoteFile]:
         """Those at any depth, by their paths in the store."""
 
-    def download(self, path: str, file: Path) -> RemoteFile:
-        """Returns the version that it got."""
+    def download(self, path: str, scratch: Path) -> tuple[Path, RemoteFile]:
+        """Returns a file in the empty folder `scratch`, and the version that it holds."""
 
 
 def refusal(url: str, cause: str) -> RemoteError:
@@ -41,6 +45,15 @@ def refusal(url: str, cause: str) -> RemoteError:
 
 def hiccup(url: str, cause: str) -> TransientError:
     return TransientError(errno.EAGAIN, cause, url)
+
+
+@contextmanager
+def unless_missing() -> Iterator[None]:
+    try:
+        yield
+    except RemoteError as error:
+        if error.strerror != MISSING:
+            raise
 
 
 def is_transient_status(status: int) -> bool:

@@ -13,8 +13,8 @@ _ROOTS = {
     ),
 }
 _FORMS = {"s3": "s3://BUCKET/PATH", "hf": "hf://OWNER/REPO[@REVISION]/PATH"}
-# A lone `?` is a glob.
-_QUERY = re.compile(r"\?[^/]*=")
+# A `?` without a value after it is a glob.
+_QUERY = re.compile(r"\?.*=", re.DOTALL)
 
 
 class Url(NamedTuple):
@@ -53,6 +53,14 @@ def parse_url(text: str) -> Url:
     if root is None or (path and not is_plain(path)):
         raise UsageError(f"an {scheme}:// URL has the form {_FORMS[scheme]}, without . or ..")
     return Url(scheme, root[0], path)
+
+
+def split_url(listed: str) -> Url:
+    """For a URL that has been checked or comes from a listing, whose path may hold anything."""
+    scheme, _, rest = listed.partition("://")
+    root = _ROOTS[scheme].match(rest)
+    assert root is not None
+    return Url(scheme, root[0], rest[root.end() + 1 :])
 
 
 def is_plain(path: str) -> bool:

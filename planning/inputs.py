@@ -1,0 +1,45 @@
+"""The files that a job reads."""
+
+from pathlib import Path, PurePosixPath
+
+from graphmill.planning.entries import Entry
+from graphmill.planning.remote.catalogue import Catalogue
+from graphmill.planning.remote.downloads import local_copy
+from graphmill.planning.remote.store import MISSING, RemoteFile, refusal
+from graphmill.planning.remote.urls import Url, parse_url, split_url
+from graphmill.planning.sources import find_samples
+
+
+class Inputs:
+    """Finds an entry's source and samples, wherever they are. Raises RemoteError."""
+
+    def __init__(self, entry: Entry, catalogue: Catalogue) -> None:
+        self.remote: dict[Path, RemoteFile] = {}
+        self._entry, self._catalogue = entry, catalogue
+        if entry.url:
+            if (source := catalogue.find(split_url(entry.url))) is None:
+                raise refusal(entry.url, MISSING)
+            self.remote[entry.source] = source
+        options = entry.options
+        self.samples = self._find(".inputs", options.samples)
+        self.calibration = (
+            self._find(".calibration", options.calibration) if options.precision else ()
+        )
+
+    def _find(self, suffix: str, folder: Path | str | None) -> tuple[Path, ...]:
+        entry = self._entry
+        if isinstance(folder, str):
+            url = parse_url(folder)
+            if not any(file.url.endswith(".npz") for file in self._catalogue.below(url)):
+                raise refusal(folder, "there is no .npz file; save each sample as one")
+            own = url.at(str(PurePosixPath(url.path, entry.base).with_suffix(suffix)))
+            return self._samples(own) or self._samples(url)
+        if folder is None and entry.url:
+            url = split_url(entry.url)
+            return self._samples(url.at(str(PurePosixPath(url.path).with_suffix(suffix))))
+        return find_samples(suffix, entry.source, entry.base, folder)
+
+    def _samples(self, folder: Url) -> tuple[Path, ...]:
+        files = {local_copy(f.url, self._entry.options): f for f in self._catalogue.samples(folder)}
+        self.remote |= files
+        return tuple(files)
