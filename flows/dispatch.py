@@ -48,7 +48,10 @@ class FlowDispatcher(Dispatcher):
             _LINK, self._zoo_run, f"{self._attempt}/{job.name}", name=job.name, state=Pending()
         )
         # Thousands of samples would pass the server's limit on parameters.
-        shown = {"job": job.model_dump(mode="json", exclude={"samples"}), "threads": threads}
+        shown = {
+            "job": job.model_dump(mode="json", exclude={"samples", "calibration", "remote"}),
+            "threads": threads,
+        }
         run = self._client.create_flow_run(
             model_flow, parameters=shown, name=job.name, parent_task_run_id=link.id
         )

@@ -20,6 +20,7 @@ from graphmill.pipeline.precision import Materials, lower_precision
 from graphmill.pipeline.recipe import Recipe
 from graphmill.pipeline.safety_net import SafetyNet
 from graphmill.pipeline.stages import check_options, settings_of
+from graphmill.planning.errors import UsageError
 from graphmill.planning.options import Options
 from graphmill.planning.results import ModelResult, Status
 from graphmill.planning.sources import require_samples, samples_in
@@ -42,6 +43,8 @@ def optimize_proto(
     start = time.perf_counter()
     check_options(options)
     require_samples(options)
+    if isinstance(options.calibration, str) or isinstance(options.samples, str):
+        raise UsageError("a model in memory takes no samples from a URL; use optimize_zoo")
     result = ModelResult(name="model", status=Status.FAILED, bytes_before=_size(model))
     settings = settings_of(options, count_cores())
     optimized = model
@@ -76,7 +79,7 @@ def optimize_proto(
         runner = DirectRunner(lambda: from_proto(model), context)
         SafetyNet(runner, examine).build(options, result)
         if options.precision:
-            files = samples_in(options.calibration) if options.calibration else ()
+            files = samples_in(Path(options.calibration)) if options.calibration else ()
             materials = Materials(
                 float_model=folder / "float" / "model.onnx",
                 write=keep,

@@ -5,7 +5,7 @@ import time
 from collections.abc import Callable
 from pathlib import Path, PurePosixPath
 
-from graphmill.formats.onnx import data_files, write_model
+from graphmill.formats.onnx import data_files, data_files_of, write_model
 from graphmill.ir import Graph, ModelError
 from graphmill.passes import PassContext
 from graphmill.pipeline.child import report
@@ -19,6 +19,8 @@ from graphmill.planning import publishing
 from graphmill.planning.code import code_digest
 from graphmill.planning.errors import PublishError, UsageError
 from graphmill.planning.job import Job
+from graphmill.planning.remote.downloads import fetch
+from graphmill.planning.remote.retries import Transfer, transfer_directly
 from graphmill.planning.results import ModelResult, Status
 from graphmill.runtime.verification import Reference, Verdict, check_file, open_reference
 
@@ -26,11 +28,18 @@ from graphmill.runtime.verification import Reference, Verdict, check_file, open_
 class Build:
     """Fills its result as it goes, so that a failed model still shows how far it came."""
 
-    def __init__(self, job: Job, threads: int, reference_cache: Path | None = None) -> None:
+    def __init__(
+        self,
+        job: Job,
+        threads: int,
+        reference_cache: Path | None = None,
+        transfer: Transfer = transfer_directly,
+    ) -> None:
         """`reference_cache` is the folder that keeps the outputs of sources."""
         self.result = ModelResult(name=job.name, status=Status.FAILED)
         self._job = job
         self._threads = threads
+        self._transfer = transfer
         self._reference_cache = reference_cache
         self._reference: Reference | None = None
         self._digests: dict[Path, str] = {}
@@ -58,6 +67,9 @@ class Build:
 
     def _run(self, make_runner: Callable[[Source, PassContext, Path], Runner]) -> None:
         job, result = self._job, self.result
+        if job.remote:
+            report("fetch")
+            self._transfer("fetch", lambda: fetch(job, data_files_of))
         report("import")
         source = Source(job)
         result.bytes_before = source.size
@@ -84,8 +96,9 @@ class Build:
             report("publish")
             data = self._data
             result.seconds = time.perf_counter() - self._start
-            runner.perform(
-                "publish",
+            perform = self._transfer if job.destination_url else runner.perform
+            perform(
+                "upload" if job.destination_url else "publish",
                 lambda: publishing.publish(job, staged, data, source.files, result, self._digests),
             )
 

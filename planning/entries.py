@@ -7,6 +7,7 @@ from pathlib import Path, PurePosixPath
 from graphmill.planning.errors import UsageError
 from graphmill.planning.options import Options
 from graphmill.planning.records import STATE_FOLDER
+from graphmill.planning.remote.catalogue import Catalogue
 from graphmill.planning.sources import file_id, find_models
 
 
@@ -26,13 +27,15 @@ class Entry:
     known_failure: str | None = None
     origin: str | None = None
     """The manifest and the line that it comes from."""
+    url: str | None = None
+    """That of a remote source. `source` is then its `local_copy`."""
 
 
 @dataclass(frozen=True)
 class Zoo:
     entries: list[Entry]
-    root: Path
-    """The folder that is the source, or that holds the model or the manifest."""
+    root: Path | str
+    """The folder or URL that is the source, or that holds the model or the manifest."""
     destination: Path
     """The folder that the outputs' names are relative to."""
     options: Options
@@ -41,6 +44,8 @@ class Zoo:
     """False for a single file."""
     checks: dict[Options, str] = field(default_factory=dict)
     """Single options of a manifest that only the passes can judge, with their lines."""
+    catalogue: Catalogue = field(default_factory=Catalogue)
+    """What has been learnt about remote places."""
 
 
 def output_name(name: str) -> str:

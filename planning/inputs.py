@@ -3,11 +3,12 @@
 from pathlib import Path, PurePosixPath
 
 from graphmill.planning.entries import Entry
+from graphmill.planning.job import Job
 from graphmill.planning.remote.catalogue import Catalogue
 from graphmill.planning.remote.downloads import local_copy
 from graphmill.planning.remote.store import MISSING, RemoteFile, refusal
 from graphmill.planning.remote.urls import Url, parse_url, split_url
-from graphmill.planning.sources import find_samples
+from graphmill.planning.sources import find_local_samples
 
 
 class Inputs:
@@ -26,6 +27,17 @@ class Inputs:
             self._find(".calibration", options.calibration) if options.precision else ()
         )
 
+    def added_to(self, job: Job) -> Job:
+        found = {"samples": self.samples, "calibration": self.calibration, "remote": self.remote}
+        return job.model_copy(update={**found, "size": self._remote_size()})
+
+    def _remote_size(self) -> int:
+        """External data counts if it is named as is usual and a listing has shown it."""
+        if (url := self._entry.url) is None:
+            return 0
+        files = (self._catalogue.seen(split_url(url + end)) for end in ("", "_data", ".data"))
+        return sum(file.size for file in files if file)
+
     def _find(self, suffix: str, folder: Path | str | None) -> tuple[Path, ...]:
         entry = self._entry
         if isinstance(folder, str):
@@ -37,7 +49,7 @@ class Inputs:
         if folder is None and entry.url:
             url = split_url(entry.url)
             return self._samples(url.at(str(PurePosixPath(url.path).with_suffix(suffix))))
-        return find_samples(suffix, entry.source, entry.base, folder)
+        return find_local_samples(suffix, entry.source, entry.base, folder)
 
     def _samples(self, folder: Url) -> tuple[Path, ...]:
         files = {local_copy(f.url, self._entry.options): f for f in self._catalogue.samples(folder)}

@@ -7,6 +7,7 @@ from typing import Literal
 from pydantic import BaseModel, ConfigDict, Field, ValidationError, ValidationInfo, field_validator
 
 from graphmill.planning.errors import UsageError
+from graphmill.planning.remote.urls import is_url, parse_url
 from graphmill.planning.sizes import parse_bytes, parse_dims, parse_shapes
 
 SCHEDULING_OPTIONS = (
@@ -29,6 +30,8 @@ _INT8_OPTIONS = ("calibration_method", "symmetric", "form")
 PRECISION_OPTIONS = ("precision", "calibration", "min_sqnr", "keep_float", *_INT8_OPTIONS)
 """These steer the low-precision stage."""
 
+Place = Path | str
+"""Once validated, text is a URL."""
 Precision = Literal["fp32", "fp16", "int8", "int8-dynamic", "int8-weights", "int4-weights"]
 
 
@@ -63,8 +66,8 @@ class Options(BaseModel):
 
     precision: Precision | None = None
     """Quantize or convert the optimized model. The default, fp32, lowers nothing."""
-    calibration: Path | None = None
-    """A folder of `.npz` calibration samples. The default is each model's `NAME.calibration`."""
+    calibration: Place | None = None
+    """A folder or URL of `.npz` calibration samples. The default is `NAME.calibration`."""
     min_sqnr: float | None = Field(default=None, allow_inf_nan=False)
     """The accuracy budget: layers go back to float until the outputs have this SQNR (20 dB)."""
     keep_float: tuple[str, ...] = ()
@@ -80,8 +83,8 @@ class Options(BaseModel):
     """Run source and result in onnxruntime and compare them before publishing."""
     strict: bool = False
     """Fail a model that could not be verified."""
-    samples: Path | None = None
-    """A folder of `.npz` samples to verify on. The default is each model's `NAME.inputs`."""
+    samples: Place | None = None
+    """A folder or URL of `.npz` samples to verify on. The default is `NAME.inputs`."""
     rtol: float | None = Field(default=None, ge=0, allow_inf_nan=False)
     """Largest error, as a share of an output's largest magnitude. The default suits its type."""
     atol: float | None = Field(default=None, ge=0, allow_inf_nan=False)
@@ -143,6 +146,16 @@ class Options(BaseModel):
     def _amount_of_bytes(cls, limit: object) -> str:
         parse_bytes(str(limit))
         return str(limit)
+
+    @field_validator("samples", "calibration")
+    @classmethod
+    def _path_or_url(cls, place: Place | None) -> Place | None:
+        if not isinstance(place, str) or not is_url(place):
+            return None if place is None else Path(place)
+        try:
+            return str(parse_url(place))
+        except UsageError as error:
+            raise ValueError(str(error)) from None
 
     @field_validator("strict")
     @classmethod

@@ -10,18 +10,19 @@ from pathlib import Path
 from graphmill.planning.destinations import Destination, open_destination
 from graphmill.planning.entries import Entry, Zoo, zoo_of_file, zoo_of_folder
 from graphmill.planning.errors import UsageError
+from graphmill.planning.inputs import Inputs
 from graphmill.planning.job import Job
 from graphmill.planning.manifest import is_manifest
 from graphmill.planning.options import Options
 from graphmill.planning.publishing import recover
-from graphmill.planning.records import STATE_FOLDER, Record, standing
+from graphmill.planning.records import STATE_FOLDER, Record, standings
+from graphmill.planning.remote.store import RemoteError
 from graphmill.planning.remote.urls import is_url, parse_url
+from graphmill.planning.remote_zoo import refuse_overwriting, zoo_of_url
 from graphmill.planning.results import ModelResult, Status
 from graphmill.planning.selection import select
 from graphmill.planning.sources import (
     file_id,
-    find_calibration,
-    find_samples,
     is_model_name,
     require_samples,
 )
@@ -30,8 +31,8 @@ from graphmill.planning.sources import (
 @dataclass(frozen=True)
 class Plan:
     destination: Destination
-    root: Path
-    """The folder that is the source, or that holds the model or the manifest."""
+    root: Path | str
+    """The folder or URL that is the source, or that holds the model or the manifest."""
     options: Options = field(default_factory=Options)
     """Those of the run as a whole, with what a manifest adds. Each job has its own."""
     is_zoo: bool = True
@@ -43,7 +44,7 @@ class Plan:
     stale: list[Job] = field(default_factory=list)
     """Largest first."""
     settled: list[ModelResult] = field(default_factory=list)
-    """Models that need no worker: up to date, or failed by their very name."""
+    """Models that need no worker: up to date, or failed by their very name or URL."""
     reasons: dict[str, str] = field(default_factory=dict)
     """Why each stale job has to be built, by its name."""
     checks: dict[Options, str | None] = field(default_factory=dict)
@@ -59,7 +60,7 @@ def make_plan(source: str, destination: str, options: Options) -> Plan:
     source, destination = absolute_ends(source, destination)
     try:
         url, local = _split_destination(source, destination)
-        zoo = _find_zoo(source, local, options)
+        zoo = _find_zoo(source, local, url, options)
         targets = {entry.output for entry in zoo.entries}
         plan = Plan(
             open_destination(url or str(zoo.destination)),
@@ -108,19 +109,21 @@ def _split_destination(source: str, destination: str) -> tuple[str | None, str]:
     return str(url), f"{open_destination(str(url)).folder}{os.sep}{name}"
 
 
-def _find_zoo(source: str, destination: str, options: Options) -> Zoo:
+def _find_zoo(source: str, destination: str, url: str | None, options: Options) -> Zoo:
     path, folder = Path(source), Path(destination)
-    if not path.exists():
+    into_folder = destination.endswith(os.sep) or folder.is_dir()
+    if not is_url(source) and not path.exists():
         raise UsageError(f"{path} does not exist")
     require_samples(options)
-    if path.is_dir():
+    if is_url(source):
+        zoo = zoo_of_url(source, folder, url, options, into_folder=into_folder)
+    elif path.is_dir():
         zoo = zoo_of_folder(path, folder, options)
     elif is_manifest(path):
         from graphmill.planning.manifest.reading import zoo_of_manifest
 
         zoo = zoo_of_manifest(path, folder, options)
     else:
-        into_folder = destination.endswith(os.sep) or folder.is_dir()
         zoo = zoo_of_file(path, folder, options, into_folder=into_folder)
     if not _is_text(f"{source}{zoo.destination}"):
         raise UsageError("the paths of the source and the destination must be valid Unicode")
@@ -130,23 +133,36 @@ def _find_zoo(source: str, destination: str, options: Options) -> Zoo:
 def _fill(plan: Plan, zoo: Zoo) -> None:
     selected = select(zoo.entries, zoo.options)
     _refuse_collisions(zoo, selected)
+    if plan.destination.url:
+        refuse_overwriting(zoo.entries, plan.destination.url)
     recover(zoo.destination)
 
+    sound = []
     for entry in selected:
         if not _is_text(f"{entry.source}{entry.output}"):
             name = os.fsencode(entry.name).decode(errors="backslashreplace")
             reason = "the file's name is not valid Unicode; rename it"
             plan.settled.append(ModelResult(name=name, status=Status.FAILED, reason=reason))
             continue
-        plan.jobs.append(job := _job(entry, plan.destination))
-        reason, record = standing(job)
-        if record and not reason:
+        plan.jobs.append(_job(entry, plan.destination))
+        try:
+            inputs = Inputs(entry, zoo.catalogue)
+        except RemoteError as error:
+            reason = f"{error.filename}: {error.strerror}"
+            plan.settled.append(ModelResult(name=entry.name, status=Status.FAILED, reason=reason))
+            continue
+        plan.jobs[-1] = inputs.added_to(plan.jobs[-1])
+        sound.append((entry, plan.jobs[-1]))
+
+    jobs = [job for _, job in sound]
+    for (entry, job), (why, record) in zip(sound, standings(jobs), strict=True):
+        if record and not why:
             plan.settled.append(_earlier_result(job, record))
         else:
             job = job.model_copy(update={"size": _expected_size(job, record)})
             plan.stale.append(job)
             plan.checks.setdefault(job.options, entry.origin)
-            plan.reasons[job.name] = str(reason)
+            plan.reasons[job.name] = str(why)
     plan.stale.sort(key=lambda job: -job.size)
     if plan.stale:
         _refuse_unwritable(zoo.destination)
@@ -159,8 +175,6 @@ def _job(entry: Entry, destination: Destination) -> Job:
         target=destination.folder / entry.output,
         destination=destination.folder,
         destination_url=destination.url,
-        samples=find_samples(entry.source, entry.base, entry.options.samples),
-        calibration=find_calibration(entry.source, entry.base, entry.options),
         options=entry.options,
         alone=entry.alone,
         known_failure=entry.known_failure,
@@ -208,6 +222,8 @@ def _earlier_result(job: Job, record: Record) -> ModelResult:
 
 def _expected_size(job: Job, record: Record | None) -> int:
     """The model is not parsed here, so external data counts if recorded or named as is usual."""
+    if job.source in job.remote:
+        return job.size
     usual = [f"{job.source.name}{suffix}" for suffix in ("_data", ".data")]
     size = 0
     for name in {job.source.name, *(record.source_data if record else usual)}:

@@ -1,7 +1,7 @@
 """Comparing a job with the record of its output."""
 
 import posixpath
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
@@ -27,9 +27,13 @@ __all__ = [
     "read_record",
     "source_fingerprints",
     "staleness",
-    "standing",
+    "standings",
     "target_name",
 ]
+
+_REQUESTS_AT_ONCE = 10
+"""As many as the S3 client keeps connections."""
+_BATCH = 500
 
 
 class Standing(NamedTuple):
@@ -56,10 +60,22 @@ def conditions_of(job: Job) -> Conditions:
 
 
 def staleness(job: Job) -> str | None:
-    return standing(job, refresh=False).reason
+    return _standing(job, refresh=False).reason
 
 
-def standing(job: Job, *, refresh: bool = True) -> Standing:
+def standings(jobs: Sequence[Job]) -> Iterator[Standing]:
+    """In the order of the jobs. Remote ones are asked for together, since each takes requests."""
+    if not any(job.destination_url or job.remote for job in jobs):
+        yield from map(_standing, jobs)
+        return
+    from concurrent.futures import ThreadPoolExecutor
+
+    with ThreadPoolExecutor(_REQUESTS_AT_ONCE) as threads:
+        for start in range(0, len(jobs), _BATCH):
+            yield from threads.map(_standing, jobs[start : start + _BATCH])
+
+
+def _standing(job: Job, *, refresh: bool = True) -> Standing:
     """`refresh` notes the status of touched or moved files, so that they are hashed only once."""
     destination = destination_of(job)
     record = destination.record(target_name(job))

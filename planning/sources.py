@@ -49,15 +49,13 @@ def find_models(zoo: Path, *, skip: Path) -> Iterator[Path]:
                 yield path
 
 
-def find_samples(model: Path, name: str = "", folder: Path | None = None) -> tuple[Path, ...]:
-    return _find(".inputs", model, name, folder)
+def find_samples(model: Path) -> tuple[Path, ...]:
+    return find_local_samples(".inputs", model, "", None)
 
 
-def find_calibration(model: Path, name: str, options: Options) -> tuple[Path, ...]:
-    return _find(".calibration", model, name, options.calibration) if options.precision else ()
-
-
-def _find(suffix: str, model: Path, name: str, folder: Path | None) -> tuple[Path, ...]:
+def find_local_samples(
+    suffix: str, model: Path, name: str, folder: Path | None
+) -> tuple[Path, ...]:
     """A given folder may hold the samples, or a folder of them for each model."""
     if folder is None:
         return samples_in(model.with_name(model.stem + suffix))
@@ -67,7 +65,7 @@ def _find(suffix: str, model: Path, name: str, folder: Path | None) -> tuple[Pat
 
 def require_samples(options: Options) -> None:
     for kind, folder in (("sample", options.samples), ("calibration sample", options.calibration)):
-        if folder is None:
+        if not isinstance(folder, Path):  # A URL is checked when it is listed.
             continue
         if not folder.is_dir():
             raise UsageError(f"the {kind}s should be in {folder}, which is no folder")

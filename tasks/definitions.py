@@ -9,6 +9,8 @@ from typing import Any
 from prefect import Task, task
 from prefect.cache_policies import NO_CACHE
 
+from graphmill.planning.remote.retries import DELAYS
+from graphmill.planning.remote.store import TransientError
 from graphmill.tasks.cache import SERIALIZER
 
 
@@ -22,6 +24,21 @@ from graphmill.tasks.cache import SERIALIZER
 def stage_task(name: str, work: Callable[[], Any]) -> Any:
     """Serialize, verify or publish a model."""
     return work()
+
+
+@task(
+    name="transfer",
+    task_run_name="{name}",
+    cache_policy=NO_CACHE,
+    persist_result=False,
+    retries=len(DELAYS),
+    retry_delay_seconds=list(DELAYS),
+    retry_jitter_factor=0.5,
+    retry_condition_fn=lambda task, task_run, state: isinstance(state.data, TransientError),
+)
+def transfer_task(name: str, work: Callable[[], None]) -> None:
+    """Fetch a model's remote files, or upload its output."""
+    work()
 
 
 @cache

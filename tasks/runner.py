@@ -19,7 +19,7 @@ from graphmill.planning.job import Job
 from graphmill.planning.results import ModelResult
 from graphmill.runtime.data import Sample
 from graphmill.tasks.cache import Entry
-from graphmill.tasks.definitions import pass_task, stage_task
+from graphmill.tasks.definitions import pass_task, stage_task, transfer_task
 from graphmill.tasks.workbench import Workbench
 
 T = TypeVar("T")
@@ -34,7 +34,11 @@ def build_with_tasks(
     job: Job, threads: int, *, on_task: OnTask, keep_graph: bool = True
 ) -> ModelResult:
     cache = cache_folder(job.options)
-    build = Build(job, threads, cache / "reference")
+
+    def transfer(name: str, action: Callable[[], None]) -> None:
+        _call(build.result, on_task, transfer_task, action, name=name).result()
+
+    build = Build(job, threads, cache / "reference", transfer)
     return build.run(
         lambda source, context, _: TaskRunner(
             Workbench(source, context, cache, keep_graph), build.result, on_task
@@ -46,8 +50,7 @@ class TaskRunner:
     def __init__(self, bench: Workbench, result: ModelResult, on_task: OnTask) -> None:
         """Counts its tasks in `result`."""
         self._bench = bench
-        self._result = result
-        self._on_task = on_task
+        self._call = partial(_call, result, on_task)
         self._graph: str | None = None
         self._steps: _Trail = []
         """Those that led from the source to that graph."""
@@ -111,22 +114,6 @@ class TaskRunner:
         self._graph = entry.graph
         return StepOutcome(entry.record, entry.operators, cached=not has_worked)
 
-    def _call(self, task: Task[..., Any], work: Callable[[], Any], **parameters: str) -> State[Any]:
-        def announced_work() -> Any:
-            context = TaskRunContext.get()
-            assert context is not None
-            self._on_task(context.task_run.id, True)
-            return work()
-
-        state: State[Any] = task(work=announced_work, return_state=True, **parameters)
-        assert state.state_details.task_run_id is not None
-        self._on_task(state.state_details.task_run_id, False)
-        if state.name == "Cached":
-            self._result.tasks_cached += 1
-        else:
-            self._result.tasks_run += 1
-        return state
-
     def _recovering(self, action: Callable[[], T]) -> T:
         """If the cache loses something during the build, go through the steps so far again."""
         recoveries = 0
@@ -146,3 +133,26 @@ class TaskRunner:
         if isinstance(error, CacheMiss) or isinstance(error.__cause__ or error, FileNotFoundError):
             return True
         return self._graph is not None and not self._bench.has_graph(self._graph)
+
+
+def _call(
+    result: ModelResult,
+    on_task: OnTask,
+    task: Task[..., Any],
+    work: Callable[[], Any],
+    **parameters: str,
+) -> State[Any]:
+    def announced_work() -> Any:
+        context = TaskRunContext.get()
+        assert context is not None
+        on_task(context.task_run.id, True)
+        return work()
+
+    state: State[Any] = task(work=announced_work, return_state=True, **parameters)
+    assert state.state_details.task_run_id is not None
+    on_task(state.state_details.task_run_id, False)
+    if state.name == "Cached":
+        result.tasks_cached += 1
+    else:
+        result.tasks_run += 1
+    return state

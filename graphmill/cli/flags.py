@@ -13,6 +13,7 @@ from graphmill.planning.options import (
     PRECISION_OPTIONS,
     SCHEDULING_OPTIONS,
     Options,
+    Place,
     override,
 )
 
@@ -102,6 +103,9 @@ def _flag(name: str) -> inspect.Parameter:
         group = (
             VERIFICATION if name in ("verify", "strict", "samples", *COMPARING_OPTIONS) else _RECIPE
         )
+    kind = (
+        str | None if field.annotation == Place | None else field.annotation
+    )
     settings = Parameter(
         help=field.description,
         group=group,
@@ -116,7 +120,7 @@ def _flag(name: str) -> inspect.Parameter:
         name,
         inspect.Parameter.KEYWORD_ONLY,
         default=field.default,
-        annotation=Annotated[field.annotation, settings],
+        annotation=Annotated[kind, settings],
     )
 
 

@@ -2,7 +2,7 @@
 
 import re
 from collections import defaultdict
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from fnmatch import fnmatchcase
 from pathlib import PurePosixPath
 from typing import TypeVar
@@ -16,6 +16,7 @@ from graphmill.planning.sources import is_model_name
 
 T = TypeVar("T")
 
+_SAMPLE = re.compile(r"[^./][^/]*\.npz")
 _MAGIC = re.compile(r"[*?[]")
 
 
@@ -71,15 +72,20 @@ class Catalogue:
         self._files: dict[Url, RemoteFile | None] = {}
         self._below: dict[Url, dict[str, RemoteFile]] = defaultdict(dict)
         self._listed: set[Url] = set()
+        self._samples: dict[Url, list[RemoteFile]] = {}
         self._outages: dict[Url, str] = {}
         """Stores that have used up their tries, which each further model would wait for again."""
 
     def find(self, url: Url) -> RemoteFile | None:
         if url not in self._files and not self._is_listed(url):
             self._files[url] = self._ask(url, lambda store: store.find(url.path))
+        return self.seen(url)
+
+    def seen(self, url: Url) -> RemoteFile | None:
+        """Sends no request."""
         return self._files.get(url)
 
-    def below(self, folder: Url) -> list[RemoteFile]:
+    def below(self, folder: Url) -> Collection[RemoteFile]:
         """The files at any depth, but for those whose paths a folder could not hold."""
         if folder not in self._listed and not self._is_listed(folder):
             for path, file in self._ask(folder, lambda store: store.files(folder.path)).items():
@@ -88,12 +94,15 @@ class Catalogue:
                     for parent in _parents(folder.at(path)):
                         self._below[parent][path] = file
             self._listed.add(folder)
-        return list(self._below.get(folder, {}).values())
+        return self._below.get(folder, {}).values()
 
     def samples(self, folder: Url) -> list[RemoteFile]:
         """The `.npz` files directly in it, sorted."""
-        named = {file.url.removeprefix(f"{folder}/"): file for file in self.below(folder)}
-        return [named[name] for name in sorted(named) if re.fullmatch(r"[^./][^/]*\.npz", name)]
+        if folder not in self._samples:
+            start = len(f"{folder}/")
+            files = [file for file in self.below(folder) if _SAMPLE.fullmatch(file.url, start)]
+            self._samples[folder] = sorted(files, key=lambda file: file.url)
+        return self._samples[folder]
 
     def _is_listed(self, url: Url) -> bool:
         return any(parent in self._listed for parent in _parents(url))

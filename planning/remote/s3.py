@@ -2,20 +2,20 @@
 
 import os
 import threading
-from functools import lru_cache
 from collections.abc import Iterator
 from contextlib import contextmanager
+from functools import lru_cache
 from pathlib import Path
 from typing import Any
 
 from graphmill.planning.remote.store import (
+    MISSING,
     RemoteError,
     RemoteFile,
     hiccup,
     is_transient_status,
     missing_extra,
     refusal,
-    MISSING,
     unless_missing,
 )
 
