@@ -60,7 +60,7 @@ def make_plan(source: str, destination: str, options: Options) -> Plan:
     source, destination = absolute_ends(source, destination)
     try:
         url, local = _split_destination(source, destination)
-        zoo = _find_zoo(source, local, url, options)
+        zoo = _find_zoo(source, local, options)
         targets = {entry.output for entry in zoo.entries}
         plan = Plan(
             open_destination(url or str(zoo.destination)),
@@ -109,14 +109,14 @@ def _split_destination(source: str, destination: str) -> tuple[str | None, str]:
     return str(url), f"{open_destination(str(url)).folder}{os.sep}{name}"
 
 
-def _find_zoo(source: str, destination: str, url: str | None, options: Options) -> Zoo:
+def _find_zoo(source: str, destination: str, options: Options) -> Zoo:
     path, folder = Path(source), Path(destination)
     into_folder = destination.endswith(os.sep) or folder.is_dir()
     if not is_url(source) and not path.exists():
         raise UsageError(f"{path} does not exist")
     require_samples(options)
     if is_url(source):
-        zoo = zoo_of_url(source, folder, url, options, into_folder=into_folder)
+        zoo = zoo_of_url(source, folder, options, into_folder=into_folder)
     elif path.is_dir():
         zoo = zoo_of_folder(path, folder, options)
     elif is_manifest(path):
@@ -134,7 +134,7 @@ def _fill(plan: Plan, zoo: Zoo) -> None:
     selected = select(zoo.entries, zoo.options)
     _refuse_collisions(zoo, selected)
     if plan.destination.url:
-        refuse_overwriting(zoo.entries, plan.destination.url)
+        refuse_overwriting(zoo, plan.destination.url)
     recover(zoo.destination)
 
     sound = []

@@ -1,8 +1,9 @@
 """Finding the models of a zoo, and their samples."""
 
 import os
-from collections.abc import Iterator
-from pathlib import Path
+from collections.abc import Iterator, Sequence
+from fnmatch import fnmatchcase
+from pathlib import Path, PurePosixPath
 
 from graphmill.planning.errors import UsageError
 from graphmill.planning.options import Options
@@ -26,6 +27,20 @@ def require_file(path: Path) -> None:
 
 def is_model_name(name: str) -> bool:
     return name.lower().endswith(".onnx") and not name.startswith(".")
+
+
+def fits(name: str, pattern: Sequence[str]) -> bool:
+    """Whether the pattern names this path or a folder above it. Only `**` crosses `/`."""
+    parts = PurePosixPath(name).parts
+    taken = {0}
+    for glob in pattern:
+        if glob == "**":
+            taken = set(range(min(taken), len(parts) + 1))
+        else:
+            taken = {n + 1 for n in taken if n < len(parts) and fnmatchcase(parts[n], glob)}
+        if not taken:
+            return False
+    return True
 
 
 def find_models(zoo: Path, *, skip: Path) -> Iterator[Path]:

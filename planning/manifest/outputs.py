@@ -9,8 +9,8 @@ from pathlib import Path, PurePosixPath
 from graphmill.planning.entries import Entry
 from graphmill.planning.errors import UsageError
 from graphmill.planning.manifest.document import Node, quoted
-from graphmill.planning.manifest.patterns import fits
 from graphmill.planning.records import STATE_FOLDER
+from graphmill.planning.sources import fits
 
 _OWN_NAMES = (STATE_FOLDER, "report.html")
 _MAX_NAME_BYTES = 255

@@ -2,21 +2,25 @@
 
 import os
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from fnmatch import fnmatchcase
-from pathlib import Path, PurePosixPath
+from pathlib import Path
 
+from graphmill.planning.errors import UsageError
 from graphmill.planning.manifest.document import Node, quoted, suggestion
-from graphmill.planning.sources import file_id, find_models, is_model_name
+from graphmill.planning.remote.catalogue import Catalogue, fixed_folder, list_remote
+from graphmill.planning.remote.store import RemoteError
+from graphmill.planning.remote.urls import is_url
+from graphmill.planning.sources import file_id, find_models, fits, is_model_name
 
 _WILDCARD = re.compile(r"[*?[]")
 
 
 @dataclass(frozen=True)
 class Match:
-    models: dict[str, Path]
-    """By their paths below the part of the pattern that has no wildcard."""
+    models: Mapping[str, Path | str]
+    """Paths or URLs, by their paths below the part of the pattern that has no wildcard."""
     prefix: str = ""
     """That part, if it lies below the manifest's folder. Outputs keep it by default."""
     scan: tuple[Path, tuple[str, ...]] | None = None
@@ -28,9 +32,11 @@ def locate(text: str, root: Path) -> Path:
     return root / os.path.expanduser(text)  # noqa: PTH111
 
 
-def find_match(node: Node, root: Path, destination: Path) -> Match:
+def find_match(node: Node, root: Path, destination: Path, catalogue: Catalogue) -> Match:
     """Raises UsageError if there is no model."""
     text = node.text("a source")
+    if is_url(text):
+        return _remote_match(node, text, catalogue)
     written = Path(os.path.expanduser(text))  # noqa: PTH111
     fixed, rest = _split(written, root)
     path, kept = root / fixed, Path(os.path.normpath(fixed))
@@ -49,18 +55,18 @@ def find_match(node: Node, root: Path, destination: Path) -> Match:
     return Match(below, kept.as_posix(), (path, rest))
 
 
-def fits(name: str, pattern: Sequence[str]) -> bool:
-    """Whether the pattern names this path or a folder above it. Only `**` crosses `/`."""
-    parts = PurePosixPath(name).parts
-    taken = {0}
-    for glob in pattern:
-        if glob == "**":
-            taken = set(range(min(taken), len(parts) + 1))
-        else:
-            taken = {n + 1 for n in taken if n < len(parts) and fnmatchcase(parts[n], glob)}
-        if not taken:
-            return False
-    return True
+def _remote_match(node: Node, pattern: str, catalogue: Catalogue) -> Match:
+    try:
+        models, folder = list_remote(pattern, catalogue), fixed_folder(pattern)
+    except UsageError as error:
+        raise node.error(str(error)) from None
+    except RemoteError as error:
+        raise node.error(f"cannot list {error.filename}: {error.strerror}") from None
+    if not models:
+        raise node.error(f"{quoted(pattern)} matches no .onnx file")
+    # Most repositories call their model `model.onnx`, so its output keeps the repository's name.
+    prefix = f"{folder.root.partition('@')[0]}/{folder.path}" if folder.scheme == "hf" else ""
+    return Match({model.removeprefix(f"{folder}/"): model for model in models}, prefix)
 
 
 def _split(written: Path, root: Path) -> tuple[Path, tuple[str, ...]]:

@@ -12,6 +12,8 @@ from graphmill.planning.manifest.patterns import Match, find_match
 from graphmill.planning.manifest.settings import Settings
 from graphmill.planning.manifest.variants import Variant, read_variants
 from graphmill.planning.options import Options
+from graphmill.planning.remote.catalogue import Catalogue
+from graphmill.planning.remote.downloads import local_copy
 from graphmill.planning.selection import matches, name_forms
 
 _TOP_KEYS = ("version", "defaults", "models")
@@ -36,7 +38,14 @@ def zoo_of_manifest(path: Path, destination: Path, options: Options) -> Zoo:
     refuse_clashes(entries)
     refuse_feedback(entries, reader.scans, destination)
     of_zoo = reader.settings.of_zoo(reader.defaults)
-    return Zoo(entries, path.parent, destination, of_zoo, checks=reader.settings.checks)
+    return Zoo(
+        entries,
+        path.parent,
+        destination,
+        of_zoo,
+        checks=reader.settings.checks,
+        catalogue=reader.catalogue,
+    )
 
 
 def _top_level(document: Node) -> dict[str, Node]:
@@ -62,6 +71,7 @@ class _Reader:
         self._root = root
         self._destination = destination
         self.settings = Settings(root, options)
+        self.catalogue = Catalogue()
         self.scans: dict[tuple[Path, tuple[str, ...]], Node] = {}
         fields = defaults.mapping('"defaults"') if defaults else {}
         for key in fields.keys() & set(_ENTRY_KEYS) - {"variants"}:
@@ -85,19 +95,21 @@ class _Reader:
             origin = f"{item.where} ({variant.name})" if variant.name else item.where
             for base, source in models:
                 name = variant.output(base)
-                yield Entry(name, source, name, options, base, alone, known_failure, origin)
+                url = source if isinstance(source, str) else None
+                path = local_copy(url, options) if url else Path(source)
+                yield Entry(name, path, name, options, base, alone, known_failure, origin, url)
 
     def _variants_in(self, fields: dict[str, Node]) -> list[Variant]:
         return read_variants(fields["variants"], self.settings) if "variants" in fields else []
 
-    def _models(self, fields: dict[str, Node]) -> list[tuple[str, Path]]:
+    def _models(self, fields: dict[str, Node]) -> list[tuple[str, Path | str]]:
         """Each source, after the name that its output has unless it is a variant."""
         nodes = fields["source"].several() or [fields["source"]]
         excluded = fields["exclude"].several() if "exclude" in fields else []
         globs = [node.text('a glob of "exclude"') for node in excluded]
-        models: dict[Path, str] = {}
+        models: dict[Path | str, str] = {}
         for node in nodes:
-            match = find_match(node, self._root, self._destination)
+            match = find_match(node, self._root, self._destination, self.catalogue)
             if match.scan:
                 self.scans[match.scan] = node
             for below, source in match.models.items():

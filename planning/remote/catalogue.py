@@ -3,7 +3,6 @@
 import re
 from collections import defaultdict
 from collections.abc import Callable, Collection
-from fnmatch import fnmatchcase
 from pathlib import PurePosixPath
 from typing import TypeVar
 
@@ -12,7 +11,7 @@ from graphmill.planning.remote.retries import retrying
 from graphmill.planning.remote.s3 import Bucket
 from graphmill.planning.remote.store import RemoteFile, Store, TransientError, hiccup
 from graphmill.planning.remote.urls import Url, is_plain, parse_url
-from graphmill.planning.sources import is_model_name
+from graphmill.planning.sources import fits, is_model_name
 
 T = TypeVar("T")
 
@@ -24,22 +23,32 @@ def open_store(url: Url) -> Store:
     return Bucket(url.root) if url.scheme == "s3" else Repository(url.root)
 
 
-def list_remote(pattern: str, catalogue: "Catalogue | None" = None) -> list[str]:
+def list_remote(pattern: str, catalogue: "Catalogue") -> list[str]:
     """The models that the URL of a file, a folder or a glob stands for, sorted.
 
-    A file's URL stands for itself, whether it exists or not. Hidden names are skipped.
+    A file's URL stands for itself, whether it exists or not.
     """
-    url, folder = parse_url(pattern), fixed_folder(pattern)
     if is_one_model(pattern):
-        return [str(url)]
-    glob = url.path.removeprefix(folder.path).strip("/") or "**"
-    models = []
-    for file in (catalogue or Catalogue()).below(folder):
-        parts = file.url.removeprefix(f"{folder}/").split("/")
+        return [str(parse_url(pattern))]
+    catalogue.searches.append(search := Search(pattern))
+    return sorted(file.url for file in catalogue.below(search.folder) if search.finds(file.url))
+
+
+class Search:
+    """The URL of a folder or a glob."""
+
+    def __init__(self, pattern: str) -> None:
+        self.pattern, self.folder = pattern, fixed_folder(pattern)
+        glob = parse_url(pattern).path.removeprefix(self.folder.path).strip("/")
+        self._globs = glob.split("/") if glob else []
+
+    def finds(self, url: str) -> bool:
+        """Hidden names are passed over."""
+        if not url.startswith(start := f"{self.folder}/"):
+            return False
+        parts = url.removeprefix(start).split("/")
         is_hidden = any(part.startswith(".") for part in parts)
-        if is_model_name(parts[-1]) and not is_hidden and _matches(parts, glob.split("/")):
-            models.append(file.url)
-    return sorted(models)
+        return is_model_name(parts[-1]) and not is_hidden and fits("/".join(parts), self._globs)
 
 
 def is_one_model(pattern: str) -> bool:
@@ -55,20 +64,11 @@ def fixed_folder(pattern: str) -> Url:
     return url
 
 
-def _matches(parts: list[str], globs: list[str]) -> bool:
-    """`*` stays within one name, and `**` stands for any number of them."""
-    if not globs:
-        return not parts
-    if globs[0] == "**":
-        return any(_matches(parts[start:], globs[1:]) for start in range(len(parts) + 1))
-    is_match = bool(parts) and (parts[0] == globs[0] or fnmatchcase(parts[0], globs[0]))
-    return is_match and _matches(parts[1:], globs[1:])
-
-
 class Catalogue:
     """A listing gives the versions of a thousand files in one request, so it is kept."""
 
     def __init__(self) -> None:
+        self.searches: list[Search] = []
         self._files: dict[Url, RemoteFile | None] = {}
         self._below: dict[Url, dict[str, RemoteFile]] = defaultdict(dict)
         self._listed: set[Url] = set()
