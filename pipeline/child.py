@@ -193,12 +193,16 @@ def _answer(request: str | tuple[Callable[..., object] | str, tuple[object, ...]
         gc.enable()
         return
     function, args = request
+    modules = len(sys.modules)
     if isinstance(function, str):
         module, _, name = function.partition(":")
         function = getattr(importlib.import_module(module), name)
         assert callable(function)
     _emit(Began())
     _emit(Returned(function(*args)))
+    if len(sys.modules) > modules:  # Or each later collection would walk what was imported.
+        gc.collect()
+        gc.freeze()
 
 
 def _portable(error: BaseException) -> BaseException:

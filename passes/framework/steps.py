@@ -6,6 +6,7 @@ import json
 import re
 from collections.abc import Iterator
 from dataclasses import replace
+from functools import lru_cache
 from pathlib import Path
 from typing import Any
 
@@ -77,15 +78,11 @@ class Step(BaseModel):
 
     @property
     def writes_files(self) -> bool:
-        return any(part.get_property(PassProperty.WRITES_FILES) for part in self.passes())
+        return bool(_passes_with(PassProperty.WRITES_FILES, self.kind, json.dumps(dict(self))))
 
     def relations(self) -> list[Relation]:
-        return [
-            part.relation()
-            for part in self.passes()
-            if part.get_property(PassProperty.CHANGES_INTERFACE)
-            and part.type_info.name not in self.disabled
-        ]
+        parts = _passes_with(PassProperty.CHANGES_INTERFACE, self.kind, json.dumps(dict(self)))
+        return [part.relation() for part in parts if part.type_info.name not in self.disabled]
 
     def cache_key(self, context: PassContext) -> str:
         """Covers all that the result depends on, but for the graph and the code."""
@@ -100,6 +97,12 @@ class Step(BaseModel):
         self.register(manager)
         recorder = Recorder(self.max_changes)
         return recorder.record(manager.run_passes(model, replace(context, recorder=recorder)))
+
+
+@lru_cache(maxsize=1024)
+def _passes_with(trait: PassProperty, _kind: type[PassBase], step: str) -> list[PassBase]:
+    """Making all the rules of a composite costs more than running them on a small model."""
+    return [part for part in Step(**json.loads(step)).passes() if part.get_property(trait)]
 
 
 def parse_steps(text: str) -> list[Step]:
