@@ -1,14 +1,25 @@
 """Crashes, hangs, kills and Ctrl-C, on the command line."""
 
 import json
+import shutil
 import signal
 import urllib.request
 from base64 import b64encode
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 
 import psutil
 import pytest
-from builds import finish, flow_runs, is_running, save_zoo, start_optimize, task_runs, wait_for
+from builds import (
+    finish,
+    flow_runs,
+    is_running,
+    own_mounts,
+    save_model,
+    save_zoo,
+    start_optimize,
+    task_runs,
+    wait_for,
+)
 from zoo_files import contents
 
 pytestmark = pytest.mark.slow
@@ -95,3 +106,72 @@ def test_a_run_stops_when_it_is_cancelled_on_the_server(
         post(f"/flow_runs/{zoo['id']}/set_state", {"state": {"type": "CANCELLING"}, "force": True})
         assert finish(run)[0] == 130
     assert states(private_home, tmp_path) == ("Cancelled", "Cancelled")
+
+
+@pytest.fixture
+def expected(tmp_path):
+    """Makes a zoo, and gives the bytes of its outputs."""
+    for seed in range(4):
+        save_model(tmp_path / "zoo" / f"{seed}.onnx", seed=seed, external=seed % 2)
+    assert finish(start_optimize(tmp_path, "--direct", destination="direct"))[0] == 0
+    return models_in(tmp_path / "direct")
+
+
+def models_in(folder):
+    return {name: content for name, content in contents(folder).items() if ".onnx" in name}
+
+
+def listening(processes):
+    with suppress(psutil.NoSuchProcess):
+        return [c.laddr.ip for p in processes for c in p.net_connections() if c.status == "LISTEN"]
+    return []
+
+
+def test_killed_runs_leave_no_process_and_the_next_gives_the_same_bytes(tmp_path, expected):
+    out, cache = tmp_path / "out", tmp_path / "cache"
+    moments = [
+        lambda: True,  # The server is still starting.
+        lambda: any(cache.glob("*/graphs/*")),
+        lambda: models_in(out),
+    ]
+    for has_come in moments:
+        with start_optimize(tmp_path, "--cache-dir", cache, "--jobs", "1") as run:
+            try:
+                parent = psutil.Process(run.pid)
+                addresses = wait_for(lambda p=parent: listening(p.children(recursive=True)))
+                wait_for(has_come)
+                children = parent.children(recursive=True)
+                addresses += listening([parent, *children])
+            finally:
+                run.kill()
+        wait_for(lambda children=children: not any(map(is_running, children)), 30)
+        assert set(addresses) == {"127.0.0.1"}
+        assert models_in(out).items() <= expected.items()
+    assert finish(start_optimize(tmp_path, "--cache-dir", cache))[0] == 0
+    assert models_in(out) == expected
+    assert not [*out.glob(".graphmill/staging/*"), *cache.glob("*/leases/*"), *cache.rglob("*.tmp")]
+
+
+def test_two_runs_share_a_destination_and_a_cache_that_both_keep_emptying(tmp_path, expected):
+    flags = ["--cache-dir", "cache", "--cache-limit", "0", "--jobs", "1"]
+    runs = [start_optimize(tmp_path, *flags) for _ in range(2)]
+    for status, models, errors in [finish(run) for run in runs]:
+        assert status == 0, (models, errors)
+    assert models_in(tmp_path / "out") == expected
+    assert not list(tmp_path.glob("cache/*/graphs/*"))
+
+
+def test_a_full_disk_under_the_cache_is_named_and_harms_nothing(tmp_path, expected):
+    # The cache is copied out as the full disk left it, with its half-written records.
+    script = 'mount -t tmpfs -o size=520k none small && "$@"; s=$?; cp -r small cache; exit $s'
+    (tmp_path / "small").mkdir()
+    shutil.copytree(tmp_path / "direct", tmp_path / "out")
+    prefix = [*own_mounts(), "sh", "-c", script, "sh"]
+    flags = ["--force", "--jobs", "1", "--cache-dir"]
+    status, models, errors = finish(start_optimize(tmp_path, *flags, "small", prefix=prefix))
+    reasons = [model["reason"] for model in models.values() if model["status"] == "failed"]
+    assert status == 1 and "Traceback" not in errors
+    assert all("the cache" in reason and "No space left" in reason for reason in reasons), reasons
+    assert models_in(tmp_path / "out") == expected
+    assert finish(start_optimize(tmp_path, *flags, "cache"))[0] == 0
+    assert models_in(tmp_path / "out") == expected

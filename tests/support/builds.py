@@ -2,10 +2,12 @@
 
 import json
 import os
+import shutil
 import signal
 import sqlite3
 import subprocess
 import sys
+import tempfile
 import time
 from contextlib import closing, suppress
 from pathlib import Path
@@ -13,6 +15,7 @@ from pathlib import Path
 import numpy as np
 import onnx
 import psutil
+import pytest
 
 SUPPORT = Path(__file__).parent
 
@@ -50,11 +53,21 @@ def install_troubles(folder):
     return [str(info.parent), str(SUPPORT)]
 
 
-def start_optimize(folder, *flags, destination="out", **environment):
+def own_mounts():
+    """The start of a command that may mount a small disk, which no other process sees."""
+    prefix = ["unshare", "--map-root-user", "--mount"]
+    trial = [*prefix, "mount", "-t", "tmpfs", "none", tempfile.gettempdir()]
+    if not shutil.which("unshare") or subprocess.run(trial, capture_output=True).returncode:
+        pytest.skip("this system gives users no mount namespaces")
+    return prefix
+
+
+def start_optimize(folder, *flags, destination="out", prefix=(), **environment):
     """Optimize `folder/zoo` from the command line, with the plug-in `troubles`."""
     path = os.pathsep.join(install_troubles(folder))
+    command = [sys.executable, "-m", "graphmill", "optimize", "zoo", destination]
     return subprocess.Popen(
-        [sys.executable, "-m", "graphmill", "optimize", "zoo", destination, "--json", *flags],
+        [*prefix, *command, "--json", *flags],
         cwd=folder,
         env={**os.environ, "PYTHONPATH": path, **environment},
         stdout=subprocess.PIPE,
