@@ -54,8 +54,8 @@ class Plan:
     """The performance counter at the start."""
 
 
-def make_plan(source: str, destination: str, options: Options) -> Plan:
-    """Also completes what a killed run left half published. Raises UsageError."""
+def make_plan(source: str, destination: str, options: Options, *, dry: bool = False) -> Plan:
+    """Unless `dry`, it also completes what a killed run left half published. Raises UsageError."""
     started, clock = datetime.now(UTC), time.perf_counter()
     source, destination = absolute_ends(source, destination)
     try:
@@ -72,7 +72,7 @@ def make_plan(source: str, destination: str, options: Options) -> Plan:
             clock=clock,
         )
         plan.checks.update({options: None} | zoo.checks)
-        _fill(plan, zoo)
+        _fill(plan, zoo, dry)
     except OSError as error:
         raise UsageError(f"cannot use {error.filename or destination}: {error.strerror}") from None
     return plan
@@ -130,12 +130,13 @@ def _find_zoo(source: str, destination: str, options: Options) -> Zoo:
     return zoo
 
 
-def _fill(plan: Plan, zoo: Zoo) -> None:
+def _fill(plan: Plan, zoo: Zoo, dry: bool) -> None:
     selected = select(zoo.entries, zoo.options)
     _refuse_collisions(zoo, selected)
     if plan.destination.url:
         refuse_overwriting(zoo, plan.destination.url)
-    recover(zoo.destination)
+    if not dry:
+        recover(zoo.destination)
 
     sound = []
     for entry in selected:

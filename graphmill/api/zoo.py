@@ -53,6 +53,18 @@ def run_zoo(
     return carry_out(plan, build)
 
 
+def rehearse(source: str, destination: str, options: Options) -> Plan:
+    """The plan of a run, checked as the run would check it. The destination stays as it is."""
+    plan = make_plan(source, destination, options, dry=True)
+    if plan.stale:
+        from graphmill.pipeline.pool import Pool
+        from graphmill.pipeline.zoo import check_in_worker
+
+        with Pool() as pool:
+            check_in_worker(pool, plan)
+    return plan
+
+
 class _Silent:
     def started(self, name: str) -> None:
         pass

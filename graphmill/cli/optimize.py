@@ -7,18 +7,24 @@ from typing import Annotated
 
 from cyclopts import Parameter
 
-from graphmill.api.zoo import run_zoo
+from graphmill.api.zoo import rehearse, run_zoo
 from graphmill.cli.flags import OUTPUT, AsJson, option_flags, options_from
 from graphmill.planning.errors import UsageError
 from graphmill.planning.options import Options
 from graphmill.planning.plan import Plan
 from graphmill.planning.results import Listener
+from graphmill.reports.dry_run import plan_json, print_plan
 from graphmill.reports.rules import print_rules
 from graphmill.reports.summary import print_summary
 from graphmill.reports.terminal import Terminal
 
 Verbose = Annotated[
     bool, Parameter(group=OUTPUT, show_default=False, help="Let Prefect's logging through.")
+]
+
+DryRun = Annotated[
+    bool,
+    Parameter(group=OUTPUT, show_default=False, help="Only list what would be built, and why."),
 ]
 
 Explain = Annotated[
@@ -38,6 +44,7 @@ def optimize(
     destination: Annotated[str, Parameter(help="The file or folder to write.")],
     /,
     *,
+    dry_run: DryRun = False,
     explain: Explain = None,
     as_json: AsJson = False,
     verbose: Verbose = False,
@@ -52,9 +59,12 @@ def optimize(
         terminal.is_interactive &= not verbose  # Log lines would tear a live display.
         return show_progress(terminal, plan)
 
+    options = options_from(flags, source)
+    if dry_run:
+        return _dry_run(source, destination, options, as_json=as_json)
     with redirect_stdout(sys.stderr):  # A plug-in may print.
         rules = _rule_names(explain or ())
-        result = run_zoo(source, destination, options_from(flags, source), follow, verbose=verbose)
+        result = run_zoo(source, destination, options, follow, verbose=verbose)
     if as_json:
         Terminal().json(result.model_dump(mode="json"))
     else:
@@ -62,6 +72,15 @@ def optimize(
             print_rules(Terminal(), result, rules)
         print_summary(Terminal(), result)
     return 1 if result.failed else 0
+
+
+def _dry_run(source: str, destination: str, options: Options, *, as_json: bool) -> int:
+    plan = rehearse(source, destination, options)
+    if as_json:
+        Terminal().json(plan_json(plan))
+    else:
+        print_plan(Terminal(), plan)
+    return 0
 
 
 def _rule_names(items: Sequence[str]) -> list[str]:

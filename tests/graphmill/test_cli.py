@@ -131,7 +131,7 @@ def test_a_name_that_the_locale_cannot_show(tmp_path, monkeypatch):
 def test_every_option_has_help_and_documentation(run):
     _, out, _ = run("optimize --help")
     manual = (Path(__file__).parents[2] / "docs/cli.md").read_text(encoding="utf-8")
-    for name in Options.model_fields:
+    for name in Options.model_fields.keys() - {"given"}:
         flag = re.compile(f"--(no-)?{name.replace('_', '-')}")
         assert flag.search(out) and flag.search(manual), name
 
@@ -191,7 +191,7 @@ def test_verify_does_not_pass_what_it_could_not_compare(run):
 
 def test_an_empty_variable_is_unset(run, tmp_path, monkeypatch):
     build_all(tmp_path / "zoo", tmp_path / "out")
-    for name in Options.model_fields:
+    for name in Options.model_fields.keys() - {"given"}:
         monkeypatch.setenv(f"GRAPHMILL_{name.upper()}", "")
     status, out, _ = run("optimize zoo out")
     assert (status, "1 up-to-date" in out) == (0, True)

@@ -26,7 +26,8 @@ from zoo_files import build, stale, write
         ("{source: v/c.onnx, output: ./x/y.onnx}", ["x/y.onnx"]),
         ("{source: a.onnx, variants: [float, fp16]}", ["a.float.onnx", "a.fp16.onnx"]),
         (
-            "{source: a.onnx, variants: [fp32: {output: '{name}.onnx'}, q: {output: 'q/{name}.onnx'}]}",
+            "{source: a.onnx, variants: [fp32: {output: '{name}.onnx'},"
+            " q: {output: 'q/{name}.onnx'}]}",
             ["a.onnx", "q/a.onnx"],
         ),
     ],

@@ -1,0 +1,68 @@
+import json
+import os
+from pathlib import Path
+
+import pytest
+from small_models import save_small_model
+from zoo_files import build_all, write
+
+from graphmill.cli import main
+
+
+@pytest.fixture(autouse=True)
+def workplace(tmp_path, monkeypatch):
+    monkeypatch.setenv("GRAPHMILL_HOME", str(tmp_path / "home"))
+    monkeypatch.chdir(tmp_path)
+    save_small_model(tmp_path / "zoo/a.onnx")
+
+
+@pytest.fixture
+def run(capfd):
+    def run(line):
+        status = main(line.split())
+        return status, *capfd.readouterr()
+
+    return run
+
+
+def models(out, field="status"):
+    return {model["name"]: model[field] for model in json.loads(out)["models"]}
+
+
+def test_a_dry_run_says_why_and_changes_nothing(run):
+    write(Path("zoo"), {"b.onnx": b"b", "c.onnx": b"c"})
+    assert run("init zoo")[:2] == (
+        0,
+        "Wrote zoo/zoo.yaml with 3 models. Build with: graphmill optimize zoo/zoo.yaml DEST\n",
+    )
+    build_all("zoo/zoo.yaml", "out", exclude=["c"])
+    write(Path("zoo"), {"b.onnx": b"new"})
+    os.utime("zoo/a.onnx", (0, 0))
+    before = {path: path.read_bytes() for path in Path("out").rglob("*") if path.is_file()}
+    status, out, _ = run("optimize zoo/zoo.yaml out --dry-run")
+    assert status == 0
+    assert out.splitlines()[1:] == [
+        "b.onnx  the source changed",
+        "c.onnx  it is new",
+        "2 to build, 1 up to date",
+    ]
+    assert models(run("optimize zoo out --dry-run --json --only a")[1]) == {"a.onnx": "up-to-date"}
+    assert before == {path: path.read_bytes() for path in Path("out").rglob("*") if path.is_file()}
+
+
+def test_only_the_flags_that_are_given_override_a_manifest(run):
+    Path("zoo/zoo.yaml").write_text("models: {source: a.onnx, seed: 4}")
+    build_all("zoo/zoo.yaml", "out")
+    assert models(run("optimize zoo/zoo.yaml out --dry-run --json")[1], "reason") == {
+        "a.onnx": None
+    }
+    out = run("optimize zoo/zoo.yaml out --dry-run --json --seed 0")[1]
+    assert models(out, "reason") == {"a.onnx": "the option seed changed"}
+
+
+def test_a_misspelt_pass_stops_the_run_before_any_work(run):
+    text = "models:\n- a.onnx\n- source: a.onnx\n  output: b.onnx\n  disable: conv-batchnrom\n"
+    Path("zoo/zoo.yaml").write_text(text)
+    status, _, err = run("optimize zoo/zoo.yaml out --direct")
+    assert status == 2 and not Path("out").exists()
+    assert "zoo/zoo.yaml:5: " in err and "conv-batchnorm" in err
