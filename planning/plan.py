@@ -156,7 +156,7 @@ def _fill(plan: Plan, zoo: Zoo, dry: bool) -> None:
         sound.append((entry, plan.jobs[-1]))
 
     jobs = [job for _, job in sound]
-    for (entry, job), (why, record) in zip(sound, standings(jobs), strict=True):
+    for (entry, job), (why, record) in zip(sound, standings(jobs, refresh=not dry), strict=True):
         if record and not why:
             plan.settled.append(_earlier_result(job, record))
         else:

@@ -3,6 +3,7 @@
 import posixpath
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
+from functools import partial
 from pathlib import Path
 from typing import NamedTuple
 
@@ -63,16 +64,17 @@ def staleness(job: Job) -> str | None:
     return _standing(job, refresh=False).reason
 
 
-def standings(jobs: Sequence[Job]) -> Iterator[Standing]:
+def standings(jobs: Sequence[Job], *, refresh: bool = True) -> Iterator[Standing]:
     """In the order of the jobs. Remote ones are asked for together, since each takes requests."""
+    standing = partial(_standing, refresh=refresh)
     if not any(job.destination_url or job.remote for job in jobs):
-        yield from map(_standing, jobs)
+        yield from map(standing, jobs)
         return
     from concurrent.futures import ThreadPoolExecutor
 
     with ThreadPoolExecutor(_REQUESTS_AT_ONCE) as threads:
         for start in range(0, len(jobs), _BATCH):
-            yield from threads.map(_standing, jobs[start : start + _BATCH])
+            yield from threads.map(standing, jobs[start : start + _BATCH])
 
 
 def _standing(job: Job, *, refresh: bool = True) -> Standing:

@@ -29,6 +29,7 @@ def verify(
     models = Path(original), Path(candidate)
     for model in models:
         require_file(model)
+    samples = samples or options.samples or ()
     paths = samples if isinstance(samples, Iterable) and not isinstance(samples, str) else [samples]
     files = [file for path in paths for file in _sample_files(Path(path))]
     try:
