@@ -11,7 +11,10 @@ from graphmill.passes import PassContext
 from graphmill.pipeline.child import report
 from graphmill.pipeline.evidence import Evidence
 from graphmill.pipeline.failures import explain_bug, explain_os_error, forget_evidence, one_line
-from graphmill.pipeline.recipe import Recipe
+from graphmill.pipeline.limits import check_latency, check_size
+from graphmill.pipeline.ports import ports_of
+from graphmill.pipeline.provenance import provenance, stamp
+from graphmill.pipeline.recipe import Recipe, make_recipe
 from graphmill.pipeline.safety_net import SafetyNet
 from graphmill.pipeline.source import Source
 from graphmill.pipeline.stages import Runner, settings_of
@@ -22,6 +25,7 @@ from graphmill.planning.job import Job
 from graphmill.planning.remote.downloads import fetch
 from graphmill.planning.remote.retries import Transfer, transfer_directly
 from graphmill.planning.results import ModelResult, Status
+from graphmill.runtime.timing import Timing
 from graphmill.runtime.verification import Reference, Verdict, check_file, open_reference
 
 
@@ -45,6 +49,7 @@ class Build:
         self._digests: dict[Path, str] = {}
         self._data: list[str] = []
         """The names of the data files of the model that was written last."""
+        self._stamp: dict[str, str] = {}
         self._start = time.perf_counter()
 
     def run(self, make_runner: Callable[[Source, PassContext, Path], Runner]) -> ModelResult:
@@ -72,7 +77,7 @@ class Build:
             self._transfer("fetch", lambda: fetch(job, data_files_of))
         report("import")
         source = Source(job)
-        result.bytes_before = source.size
+        result.bytes_before, result.interface_before = source.size, ports_of(source.path)
         context = PassContext(model_name=str(PurePosixPath(job.name).with_suffix("")))
         with publishing.staging(job) as staged:
             scratch = staged.with_name(".scratch")
@@ -81,6 +86,7 @@ class Build:
 
             def examine(recipe: Recipe) -> Verdict | None:
                 report("serialize")
+                self._stamp = self._stamp or provenance(job, source)
                 if job.options.precision:
                     runner.bookmark()
                 runner.export(lambda model: self._serialize(model, optimized))
@@ -93,6 +99,9 @@ class Build:
             net.build(job.options, result, alone=job.alone)
             if job.options.precision:
                 self._lower_precision(runner, optimized, staged)
+            result.source_digest = source.files[source.path.name].digest
+            result.interface_after = ports_of(staged)
+            self._check_limits(runner, source, staged)
             report("publish")
             data = self._data
             result.seconds = time.perf_counter() - self._start
@@ -117,13 +126,30 @@ class Build:
         lower_precision(runner, self._job.options, materials, self.result)
 
     def _serialize(self, model: Graph, staged: Path) -> Path:
+        stamp(model, self._stamp)
         names = publishing.data_file_names(self._job, data_files(model))
         files = write_model(model, staged, rename=names, digests=self._digests)
         self.result.bytes_after = sum(path.stat().st_size for path in files)
         self._data = [path.relative_to(staged.parent).as_posix() for path in files[:-1]]
         return staged
 
+    def _check_limits(self, runner: Runner, source: Source, staged: Path) -> None:
+        options = self._job.options
+
+        def measure(with_source: bool) -> Timing:
+            reference = self._open_reference(source, make_recipe(options, alone=self._job.alone))
+            return reference.time(staged, with_source=with_source)
+
+        if options.max_size:
+            check_size(options.max_size, self.result)
+        if limit := options.max_latency:
+            report("measure")
+            runner.perform("measure", lambda: check_latency(limit, measure, self.result))
+
     def _verify(self, source: Source, staged: Path, recipe: Recipe) -> Verdict:
+        return check_file(self._open_reference(source, recipe), staged)
+
+    def _open_reference(self, source: Source, recipe: Recipe) -> Reference:
         job = self._job
         self._reference = self._reference or open_reference(
             job.source,
@@ -133,7 +159,7 @@ class Build:
             source_digest=f"{source.digest} {code_digest()}",  # The code makes the samples.
             relation=recipe.relation(),
         )
-        return check_file(self._reference, staged)
+        return self._reference
 
     def _fail(self, reason: str) -> None:
         self.result.status, self.result.reason = Status.FAILED, reason

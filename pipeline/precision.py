@@ -254,6 +254,7 @@ class _Stage:
             return
         accuracy = self._measure(trial.returned, yardstick)
         result.max_error, figures.sqnr = accuracy.max_error, max(accuracy.sqnr, -EXACT)
+        result.errors = accuracy.errors
         figures.samples, figures.held_out = len(self._samples.measuring), self._samples.held_out
         figures.metric_before, figures.metric_after = yardstick.score, accuracy.score
         report("measure")

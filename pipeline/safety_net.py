@@ -161,7 +161,7 @@ class SafetyNet:
         if self._evidence and fault.sample and (path := self._evidence.keep_sample(fault.sample)):
             reason += f"; the sample is in {path}"
         if fault.verdict is not None:
-            result.max_error = fault.verdict.max_error
+            result.max_error, result.errors = fault.verdict.max_error, fault.verdict.errors
             result.warnings += fault.verdict.warnings
         return ModelError(reason)
 

@@ -125,7 +125,7 @@ def settings_of(options: Options, threads: int) -> Settings:
 def judge(verdict: Verdict | None, options: Options, result: ModelResult) -> None:
     """Set the status, or raise ModelError. No verdict means that verification is off."""
     verdict = verdict or Verdict(Outcome.NOT_COMPARED, "verification is off")
-    result.max_error = verdict.max_error
+    result.max_error, result.errors = verdict.max_error, verdict.errors
     warn(result, verdict.warnings)
     if verdict.outcome is Outcome.DIFFERENT:
         raise ModelError(verdict.reason)

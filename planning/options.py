@@ -1,12 +1,14 @@
 """The options of a run. This one model gives the flags, their help and Prefect's form."""
 
+import warnings
 from collections.abc import Callable, Mapping
-from pathlib import Path
+from pathlib import Path, PureWindowsPath
 from typing import Literal
 
 from pydantic import BaseModel, ConfigDict, Field, ValidationError, ValidationInfo, field_validator
 
 from graphmill.planning.errors import UsageError
+from graphmill.planning.limits import parse_latency_limit, parse_size_limit
 from graphmill.planning.remote.urls import is_url, parse_url
 from graphmill.planning.sizes import parse_bytes, parse_dims, parse_shapes
 
@@ -18,6 +20,8 @@ SCHEDULING_OPTIONS = (
     "direct",
     "force",
     "failed",
+    "copy",
+    "prune",
     "given",
     "cache_dir",
     "cache_limit",
@@ -33,6 +37,9 @@ PRECISION_OPTIONS = ("precision", "calibration", "min_sqnr", "keep_float", *_INT
 Place = Path | str
 """Once validated, text is a URL."""
 Precision = Literal["fp32", "fp16", "int8", "int8-dynamic", "int8-weights", "int4-weights"]
+
+# The method of that name is deprecated, and no longer used.
+warnings.filterwarnings("ignore", 'Field name "copy" in "Options" shadows', UserWarning)
 
 
 class Options(BaseModel):
@@ -94,6 +101,11 @@ class Options(BaseModel):
     provider: str = "CPUExecutionProvider"
     """The onnxruntime execution provider that verifies."""
 
+    max_size: str | None = None
+    """Fail a model whose output is larger: `25MB`, or a share of the source, `50%`."""
+    max_latency: str | None = None
+    """Fail a model whose output is slower: `20ms`, or a share of the source's time, `110%`."""
+
     only: tuple[str, ...] = ()
     """Take only the models whose relative path matches one of these globs."""
     exclude: tuple[str, ...] = ()
@@ -108,6 +120,10 @@ class Options(BaseModel):
     """Build even the models that are up to date."""
     failed: bool = False
     """Take only the models that failed when they were last built."""
+    copy: tuple[str, ...] = ()  # type: ignore[assignment]
+    """Copy the files that match one of these globs too, such as tokenizers: `*.json`."""
+    prune: bool = False
+    """Remove the outputs and copied files whose source is gone."""
     cache_dir: Path | None = None
     """The folder of the cache. The default is under GRAPHMILL_HOME."""
     cache_limit: str = "20GB"
@@ -117,6 +133,7 @@ class Options(BaseModel):
 
     @field_validator(
         *("enable", "disable", "inputs", "outputs", "keep", "keep_float", "only", "exclude"),
+        "copy",
         mode="before",
     )
     @classmethod
@@ -147,6 +164,14 @@ class Options(BaseModel):
         parse_bytes(str(limit))
         return str(limit)
 
+    @field_validator("max_size", "max_latency", mode="before")
+    @classmethod
+    def _readable_limit(cls, limit: object, info: ValidationInfo) -> str | None:
+        if limit is None:
+            return None
+        (parse_size_limit if info.field_name == "max_size" else parse_latency_limit)(str(limit))
+        return "".join(str(limit).split())
+
     @field_validator("samples", "calibration")
     @classmethod
     def _path_or_url(cls, place: Place | None) -> Place | None:
@@ -156,6 +181,14 @@ class Options(BaseModel):
             return str(parse_url(place))
         except UsageError as error:
             raise ValueError(str(error)) from None
+
+    @field_validator("copy")
+    @classmethod
+    def _relative_globs(cls, globs: tuple[str, ...]) -> tuple[str, ...]:
+        for glob in globs:
+            if not glob.strip() or PureWindowsPath(glob).anchor or "://" in glob or "\0" in glob:
+                raise ValueError("a glob starts from the models' folders; write one like *.json")
+        return globs
 
     @field_validator("strict")
     @classmethod

@@ -30,6 +30,8 @@ from graphmill.planning.sources import (
 
 @dataclass(frozen=True)
 class Plan:
+    source: str
+    """Its absolute path or its URL."""
     destination: Destination
     root: Path | str
     """The folder or URL that is the source, or that holds the model or the manifest."""
@@ -63,6 +65,7 @@ def make_plan(source: str, destination: str, options: Options, *, dry: bool = Fa
         zoo = _find_zoo(source, local, options)
         targets = {entry.output for entry in zoo.entries}
         plan = Plan(
+            source,
             open_destination(url or str(zoo.destination)),
             zoo.root,
             zoo.options,

@@ -119,6 +119,8 @@ class ModelResult(BaseModel):
     """Whether it failed and the output of an earlier build stands."""
     known_failure: str | None = None
     """Why the manifest expects it to fail."""
+    source_digest: str | None = None
+    """BLAKE3 of the source's file, without its external data."""
     nodes_before: int | None = None
     nodes_after: int | None = None
     bytes_before: int | None = None
@@ -127,7 +129,7 @@ class ModelResult(BaseModel):
     max_error: float | None = None
     """The largest difference measured, as a share of that output's largest magnitude."""
     errors: dict[str, float] = {}
-    """The same for each output, before any precision is lowered."""
+    """The same for each output."""
     latency: LatencyResult | None = None
     low_precision: PrecisionResult | None = None
     seconds: float = 0

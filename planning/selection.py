@@ -28,6 +28,13 @@ def select(entries: list[Entry], options: Options) -> list[Entry]:
     return selected
 
 
+def is_selected(name: str, options: Options) -> bool:
+    """For a file that is no entry, such as an output whose source is gone."""
+    forms = name_forms(name)
+    is_wanted = not options.only or any(matches(forms, glob) for glob in options.only)
+    return is_wanted and not any(matches(forms, glob) for glob in options.exclude)
+
+
 def name_forms(name: str) -> set[str]:
     """A glob names a model, with or without its suffix, or a folder above it."""
     path = PurePosixPath(name)

@@ -25,6 +25,10 @@ def duration(seconds: float) -> str:
     return f"{seconds:.0f} s" if seconds < 999.5 else f"{seconds / 60:.0f} min"
 
 
+def milliseconds(count: float) -> str:
+    return f"{count:.3g} ms" if count < 100 else f"{count:.0f} ms"
+
+
 def error(value: float) -> str:
     return f"{value:.1e}".replace("e-0", "e-").replace("e+0", "e") if value else "0"
 

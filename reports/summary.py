@@ -16,6 +16,8 @@ STATUS_STYLES = {
     Status.UP_TO_DATE: "dim",
     Status.FAILED: "bold red",
 }
+_KNOWN = ("known failure", "yellow")
+_MOST_NAMES = 10
 
 
 def print_summary(terminal: Terminal, result: ZooResult) -> None:
@@ -28,7 +30,7 @@ def print_summary(terminal: Terminal, result: ZooResult) -> None:
         right=(1, 2, 3, 4),
     )
     print_precisions(terminal, models)
-    _print_notes(terminal, models)
+    _print_notes(terminal, result)
     terminal.lines([Text()])
     if advice := _opset_advice(models):
         terminal.paragraph(cell(advice))
@@ -58,8 +60,15 @@ def _row(model: ModelResult, arrow: str) -> list[Text]:
         cell(size),
         cell("-" if model.max_error is None else figures.error(model.max_error)),
         cell("-" if model.status is Status.UP_TO_DATE else figures.duration(model.seconds)),
-        cell(model.status, STATUS_STYLES[model.status]),
+        cell(*_state(model)) + cell(", stale" * model.stale, "yellow"),
     ]
+
+
+def _state(model: ModelResult) -> tuple[str, str]:
+    """A word and its style."""
+    if model.status is Status.FAILED and model.known_failure is not None:
+        return _KNOWN
+    return model.status, STATUS_STYLES[model.status]
 
 
 def _print_operators(terminal: Terminal, model: ModelResult) -> None:
@@ -75,8 +84,9 @@ def _print_operators(terminal: Terminal, model: ModelResult) -> None:
         terminal.lines([Text()])
 
 
-def _print_notes(terminal: Terminal, models: list[ModelResult]) -> None:
+def _print_notes(terminal: Terminal, result: ZooResult) -> None:
     """Failures come last, nearest to the prompt. What holds for every model is said once."""
+    models = result.models
     notes: dict[tuple[str, str, str], list[str]] = defaultdict(list)
     for model in models:
         for step in model.passes:
@@ -88,15 +98,36 @@ def _print_notes(terminal: Terminal, models: list[ModelResult]) -> None:
             notes["warning", "yellow", warning].append(model.name)
         if model.reason and model.status is not Status.FAILED:
             notes["unverified", "yellow", model.reason].append(model.name)
-    for model in models:
-        if model.status is Status.FAILED:
-            notes["failed", "bold red", model.reason or "no cause is known"].append(model.name)
+    for model in sorted(result.failed, key=lambda model: model.known_failure is None):
+        cause = model.reason or "no cause is known"
+        cause += f" ({model.known_failure})" if model.known_failure else ""
+        notes[*_state(model), cause].append(model.name)
 
-    if notes:
+    remarks = _destination_notes(result)
+    if notes or remarks:
         terminal.lines([Text()])
+    for label, style, message in remarks:
+        terminal.paragraph(cell(message), label=cell(f"{label}: ", style))
     for (label, style, message), names in notes.items():
         for name in ["every model"] if len(set(names)) == len(models) > 1 else names:
             terminal.paragraph(cell(_about(name, message)), label=cell(f"{label}: ", style))
+
+
+def _destination_notes(result: ZooResult) -> list[tuple[str, str, str]]:
+    stale = [model.output or model.name for model in result.models if model.stale]
+    lists = [
+        ("copied", "cyan", result.copied, ""),
+        ("pruned", "cyan", result.pruned, ""),
+        ("orphaned", "yellow", result.orphans, "; the source is gone (see --prune)"),
+        ("stale", "yellow", stale, "; the build failed, so the earlier output stays"),
+    ]
+    notes = [(label, style, _some(names) + why) for label, style, names, why in lists if names]
+    return notes + [("warning", "yellow", warning) for warning in result.warnings]
+
+
+def _some(names: list[str]) -> str:
+    more = len(names) - _MOST_NAMES
+    return ", ".join(names[:_MOST_NAMES]) + f" and {more} more" * (more > 0)
 
 
 def _about(name: str, message: str) -> str:
@@ -118,12 +149,15 @@ def _opset_advice(models: list[ModelResult]) -> str:
 
 
 def _totals(result: ZooResult, arrow: str) -> Text:
-    counts = Counter(model.status for model in result.models)
-    text = Text(", ").join(
-        cell(f"{counts[status]} {status}", style)
+    counts = Counter(map(_state, result.models))
+    parts = [
+        cell(f"{counts[status, style]} {status}", style)
         for status, style in STATUS_STYLES.items()
-        if counts[status]
-    )
+        if counts[status, style]
+    ]
+    if counts[_KNOWN]:
+        parts.append(cell(figures.plural(counts[_KNOWN], _KNOWN[0]), _KNOWN[1]))
+    text = Text(", ").join(parts)
     text.append(f" in {figures.duration(result.seconds)}.")
     published = [model for model in result.models if model.status is not Status.FAILED]
     if published:

@@ -3,10 +3,9 @@
 from __future__ import annotations
 
 import math
-import time
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import TypeAlias
 
 import numpy as np
@@ -17,8 +16,9 @@ from graphmill.runtime.data import Outputs, Sample, arrays_in
 from graphmill.runtime.errors import RunError, SampleError
 from graphmill.runtime.samples.loading import fit_sample
 from graphmill.runtime.samples.series import run_each
-from graphmill.runtime.session import CPU, Session, open_session
+from graphmill.runtime.session import Session, open_session
 from graphmill.runtime.subject import Subject
+from graphmill.runtime.timing import time_model
 from graphmill.runtime.verdict import Settings
 
 Metric: TypeAlias = Callable[[Callable[[Sample], Outputs]], float]
@@ -28,8 +28,6 @@ EXACT = 200.0
 """The SQNR of equal outputs, in dB, since JSON has no infinity."""
 _MASK = 1e30
 """Values beyond this stand for infinity, and would drown all others."""
-_TIMED_PAIRS = range(3, 31)
-_TIMING_SECONDS = 2
 
 
 @dataclass(frozen=True)
@@ -40,6 +38,8 @@ class Accuracy:
     max_error: float
     score: float | None = None
     """By the user's metric."""
+    errors: dict[str, float] = field(default_factory=dict)
+    """The largest of each output."""
 
 
 class Yardstick:
@@ -82,29 +82,14 @@ class Yardstick:
         # The distance between two labels means nothing, so they count only without any floats.
         judged = {name: error for name, error in errors.items() if error.is_float} or errors
         worst = min(judged, key=lambda name: judged[name].sqnr)
-        largest = max(error.share for error in judged.values())
-        return Accuracy(judged[worst].sqnr, worst, largest, self._score(session))
+        shares = {name: error.share for name, error in judged.items()}
+        largest = max(shares.values())
+        return Accuracy(judged[worst].sqnr, worst, largest, self._score(session), shares)
 
     def latency(self, result: Subject) -> float:
         """As a share of the float model's: the median over pairs of runs on one thread."""
-        sessions = self._open(self._model, 1), self._open(result, 1)
-        # A thread's own time leaves out what the other workers take, but also what a GPU does.
-        clock = time.thread_time if self._settings.provider == CPU else time.perf_counter
-
-        def seconds(session: Session, sample: Sample) -> float:
-            start = clock()
-            session.run(sample)
-            return max(clock() - start, 1e-9)
-
-        for session in sessions:  # The first run allocates.
-            session.run(self._samples[0])
-        shares: list[float] = []
-        end = clock() + _TIMING_SECONDS
-        while len(shares) < _TIMED_PAIRS[0] or (len(shares) < _TIMED_PAIRS[-1] and clock() < end):
-            sample = self._samples[len(shares) % len(self._samples)]
-            before, after = (seconds(session, sample) for session in sessions)
-            shares.append(after / before)
-        return float(np.median(shares))
+        before, after = ((self._open(model, 1), self._samples) for model in (self._model, result))
+        return time_model(after, before, self._settings.provider).share
 
     def _score(self, session: Session) -> float | None:
         def run(sample: Sample) -> Outputs:

@@ -21,6 +21,7 @@ from graphmill.runtime.relation import SAME_INTERFACE, Relation
 from graphmill.runtime.samples import synthesize
 from graphmill.runtime.session import Session, check_provider, open_session
 from graphmill.runtime.subject import Subject
+from graphmill.runtime.timing import Timing, time_model
 from graphmill.runtime.verdict import Outcome, Settings, Verdict
 
 MIN_SQNR = 15
@@ -62,6 +63,21 @@ class Reference:
         warnings = list(self._warnings)
         verdict = self._judge(result, self._relation, warnings)
         return replace(verdict, warnings=warnings)
+
+    def time(self, result: Path, *, with_source: bool) -> Timing:
+        """On the samples of verification, with optimizations on. Raises RunError."""
+        runs, provider = self._recording.runs, self._settings.provider
+        if not runs:
+            raise RunError(self._recording.failure)
+
+        def open_timed(model: Path | bytes) -> Session:
+            return open_session(model, optimize=True, provider=provider)
+
+        baseline = None
+        if with_source:
+            baseline = open_timed(self._source.serialized), [run.sample for run in runs]
+        feeds = [self._relation.feed(run.sample, run.outputs) for run in runs]
+        return time_model((open_timed(result), feeds), baseline, provider)
 
     def _admits(self, sample: Sample) -> bool:
         return self._bound.admits(sample, self._equal_dims)

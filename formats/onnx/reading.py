@@ -12,9 +12,11 @@ from google.protobuf.message import DecodeError
 
 from graphmill.formats.onnx import wire
 from graphmill.formats.onnx.external import LFS_POINTER, checked_location, entries_of, is_external
+from graphmill.formats.onnx.fields import text
 from graphmill.formats.onnx.importer import import_model
 from graphmill.formats.onnx.tensors import Cut, tensors_of
-from graphmill.ir import Graph, ModelError
+from graphmill.formats.onnx.types import read_type
+from graphmill.ir import Declared, Graph, ModelError
 from graphmill.ir.tensor import Span
 
 _IR_VERSION_TAG = b"\x08"
@@ -32,6 +34,17 @@ def data_files_of(path: str | PathLike[str]) -> list[str]:
     skeleton, _ = _read_skeleton(Path(path))
     external = [t for t in tensors_of(skeleton) if is_external(t)]
     return sorted({checked_location(entries_of(t).get("location", "")) for t in external})
+
+
+def declared_ports_of(path: Path) -> tuple[dict[str, Declared], dict[str, Declared]]:
+    """The inputs that a caller has to feed, and the outputs. The graph is not imported."""
+    graph = _read_skeleton(path)[0].graph
+    weights = {t.name for t in (*graph.initializer, *(s.values for s in graph.sparse_initializer))}
+    inputs, outputs = (
+        {text(port.name): read_type(port.type, text(port.name)) for port in ports}
+        for ports in ([port for port in graph.input if port.name not in weights], graph.output)
+    )
+    return inputs, outputs
 
 
 def _read_skeleton(path: Path) -> tuple[onnx.ModelProto, dict[bytes, Cut]]:

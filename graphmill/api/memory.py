@@ -45,6 +45,10 @@ def optimize_model(
     options = override(options, overrides)
     if not options.precision and (calibration is not None or metric):
         raise UsageError("calibration and metric have no effect without a precision; choose one")
+    if options.max_size or options.max_latency:
+        raise UsageError(
+            "max_size and max_latency hold files back; use optimize, not optimize_model"
+        )
     if (metric is None) != (max_drop is None):
         raise UsageError("metric and max_drop make a budget together; give both")
     if metric and not options.verify:

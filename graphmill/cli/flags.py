@@ -47,6 +47,9 @@ _METAVARS = {
     "form": "NAME",
     "provider": "NAME",
     "samples": "DIR",
+    "max_size": "SIZE",
+    "max_latency": "TIME",
+    "copy": "GLOB",
     "only": "GLOB",
     "exclude": "GLOB",
     "timeout": "SECONDS",
@@ -99,6 +102,8 @@ def _flag(name: str) -> inspect.Parameter:
         group = _PRECISION
     elif name in ("input_shape", "dim", "inputs", "outputs", "keep"):
         group = _INTERFACE
+    elif name in ("max_size", "max_latency"):
+        group = VERIFICATION
     else:
         group = (
             VERIFICATION if name in ("verify", "strict", "samples", *COMPARING_OPTIONS) else _RECIPE

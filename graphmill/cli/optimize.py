@@ -71,7 +71,7 @@ def optimize(
         if explain is not None:
             print_rules(Terminal(), result, rules)
         print_summary(Terminal(), result)
-    return 1 if result.failed else 0
+    return 1 if result.unexpected else 0
 
 
 def _dry_run(source: str, destination: str, options: Options, *, as_json: bool) -> int:

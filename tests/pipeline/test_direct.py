@@ -132,7 +132,9 @@ def test_a_proto_gives_what_its_file_does(tmp_path):
     model = onnx.load(source)
     optimized, result = optimize_proto(model, Options())
     assert (result.status, result.nodes_after) == ("verified", 2)
-    assert optimized.SerializeToString() == build(source)[1].read_bytes()
+    published = onnx.load(build(source)[1])
+    del published.metadata_props[:]  # Only a file is stamped.
+    assert optimized.SerializeToString() == published.SerializeToString()
     assert model == onnx.load(source)
 
 

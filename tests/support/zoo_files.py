@@ -39,6 +39,7 @@ def build(job, data=(), tag=b"built "):
         for old, new in names.items():
             write(staged.parent, {new: tag + (job.source.parent / old).read_bytes()})
         result = ModelResult(name=job.name, status=Status.VERIFIED, nodes_after=7, tasks_run=3)
+        result.source_digest = sources[job.source.name].digest
         publish(job, staged, list(names.values()), sources, result)
     return names
 
