@@ -10,7 +10,7 @@ from graphmill.planning.destinations import Destination
 from graphmill.planning.destinations.record import STATE_FOLDER
 from graphmill.planning.fingerprints import Fingerprint
 from graphmill.planning.plan import Plan
-from graphmill.planning.remote import is_url
+from graphmill.planning.remote.urls import is_url
 
 T = TypeVar("T")
 

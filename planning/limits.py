@@ -1,18 +1,15 @@
 """The text of `--max-size` and `--max-latency`. Both functions raise ValueError."""
 
 import re
-from collections.abc import Mapping
+from contextlib import suppress
 from dataclasses import dataclass
 from fractions import Fraction
 
-_QUANTITY = re.compile(r"(\d+\.?\d*|\.\d+)\s*(\D*)", re.ASCII)
+from graphmill.planning.sizes import parse_bytes
+
+_QUANTITY = re.compile(r"(\d+\.?\d*|\.\d+)\s*(%|x|us|ms|s)", re.ASCII)
 _SHARES = {"%": Fraction(1, 100), "x": Fraction(1)}
-_BYTES = {"": 1, "b": 1} | {
-    prefix + ending: base**power
-    for power, prefix in enumerate("kmgt", 1)
-    for ending, base in (("", 1000), ("b", 1000), ("i", 1024), ("ib", 1024))
-}
-_MILLISECONDS = {"us": Fraction(1, 1000), "ms": 1, "s": 1000}
+_MILLISECONDS = {"us": Fraction(1, 1000), "ms": Fraction(1), "s": Fraction(1000)}
 
 
 @dataclass(frozen=True)
@@ -24,23 +21,25 @@ class Limit:
 
 
 def parse_size_limit(text: str) -> Limit:
-    advice = "write a size such as 25MB or 1.5GiB, or a share of the source such as 50%"
-    limit = _parse(text, _BYTES, advice)
-    if limit.amount < 1000 and text.strip()[-1] in "0123456789.":
-        raise ValueError(f'"{text}" has no unit; {advice}')
-    return limit
+    size = Fraction(0)
+    with suppress(ValueError):
+        size = Fraction(parse_bytes(text))
+    return _limit(text, size, "a size such as 25MB or 1.5GiB, or a share such as 50%")
 
 
 def parse_latency_limit(text: str) -> Limit:
-    advice = "write a time such as 20ms, or a share of the source's such as 110%"
-    return _parse(text, _MILLISECONDS, advice)
+    time = _amount(text, _MILLISECONDS)
+    return _limit(text, time, "a time such as 20ms, or a share such as 110%")
 
 
-def _parse(text: str, units: Mapping[str, int | Fraction], advice: str) -> Limit:
+def _limit(text: str, absolute: Fraction, advice: str) -> Limit:
+    share = _amount(text, _SHARES)
+    if not (share or absolute):
+        raise ValueError(f'"{text}" is no limit; write {advice}')
+    return Limit(share or absolute, is_share=bool(share))
+
+
+def _amount(text: str, units: dict[str, Fraction]) -> Fraction:
+    """0 if the text has none of these units."""
     match = _QUANTITY.fullmatch(text.strip().lower())
-    factor = {**units, **_SHARES}.get(match[2]) if match else None
-    if match is None or factor is None:
-        raise ValueError(f'cannot read "{text}"; {advice}')
-    if not (amount := Fraction(match[1]) * factor):
-        raise ValueError(f'no model can meet "{text}"; {advice}')
-    return Limit(amount, is_share=match[2] in _SHARES)
+    return Fraction(match[1]) * units.get(match[2], 0) if match else Fraction(0)

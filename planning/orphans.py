@@ -8,7 +8,7 @@ from graphmill.planning.destinations.base import is_inside
 from graphmill.planning.destinations.record import Record
 from graphmill.planning.ledger import Claim, Ledger
 from graphmill.planning.plan import Plan
-from graphmill.planning.remote import is_url
+from graphmill.planning.remote.urls import is_url
 from graphmill.planning.results import ZooResult
 from graphmill.planning.selection import is_selected
 from graphmill.planning.sources import file_id

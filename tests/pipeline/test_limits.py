@@ -19,8 +19,7 @@ def build(source, **options):
     [
         (parse_size_limit, "25MB", 25_000_000, False),
         (parse_size_limit, " 1.5 GiB", 3 << 29, False),
-        (parse_size_limit, "700k", 700_000, False),
-        (parse_size_limit, "4096", 4096, False),
+        (parse_size_limit, "700kb", 700_000, False),
         (parse_size_limit, "50%", 0.5, True),
         (parse_latency_limit, ".5s", 500, False),
         (parse_latency_limit, "20 ms", 20, False),

@@ -96,7 +96,7 @@ def test_what_holds_for_every_model_is_said_once(screen):
 )
 def test_progress_goes_to_standard_error(screen, monkeypatch, capsys, tty, expected):
     monkeypatch.setenv("TTY_COMPATIBLE", str(tty))
-    with show_progress(Terminal(stderr=True), Plan(Path(), Path())) as listener:
+    with show_progress(Terminal(stderr=True), Plan("", Path(), Path())) as listener:
         listener.started("[b].onnx")
         listener.stepped("[b].onnx", "[/]")
         listener.finished(model("old.onnx", "up-to-date"))
