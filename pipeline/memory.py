@@ -27,6 +27,7 @@ from graphmill.planning.sources import require_samples, samples_in
 from graphmill.runtime.accuracy import Metric
 from graphmill.runtime.data import Sample
 from graphmill.runtime.samples.calibration import spool, stored_in
+from graphmill.runtime.samples.loading import read_sample
 from graphmill.runtime.verification import Reference, Verdict, check_proto, open_proto_reference
 
 
@@ -44,7 +45,9 @@ def optimize_proto(
     check_options(options)
     require_samples(options)
     if isinstance(options.calibration, str) or isinstance(options.samples, str):
-        raise UsageError("a model in memory takes no samples from a URL; use optimize_zoo")
+        raise UsageError("a model in memory takes no samples from a URL; use optimize")
+    if options.samples and not samples:
+        samples = [read_sample(path) for path in samples_in(options.samples)]
     result = ModelResult(name="model", status=Status.FAILED, bytes_before=_size(model))
     settings = settings_of(options, count_cores())
     optimized = model

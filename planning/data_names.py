@@ -56,8 +56,8 @@ class Claims:
         if not parts or any(part.startswith(".") for part in parts) or is_model_name(parts[-1]):
             return False
         data = source.parent / name
-        if not self._job.alone and self._job.target.stem != source.stem:
-            return False  # A variant, which would contend for the name with the others.
+        if self._job.crowded and not data.name.startswith(f"{self._job.target.stem}."):
+            return False  # The others could contend for the name.
         if source in self._job.remote:  # Its neighbours are not at hand.
             return self._job.alone or data.name.startswith(f"{source.stem}.")
         zoo = source.parents[min(self._job.name.count("/"), len(source.parents) - 1)]

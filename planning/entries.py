@@ -29,6 +29,8 @@ class Entry:
     """The manifest and the line that it comes from."""
     url: str | None = None
     """That of a remote source. `source` is then its `local_copy`."""
+    crowded: bool = False
+    """Whether the output lies beside variants of it, or beside outputs from other folders."""
 
 
 @dataclass(frozen=True)

@@ -32,5 +32,7 @@ class Job(BaseModel):
     options: Options = Options()
     alone: bool = True
     """Whether the source has no other models, which the names in the options could be meant for."""
+    crowded: bool = False
+    """Whether the output lies beside variants of it, or beside outputs from other folders."""
     known_failure: str | None = None
     """Why the manifest expects it to fail."""

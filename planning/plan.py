@@ -20,6 +20,7 @@ from graphmill.planning.remote.store import RemoteError
 from graphmill.planning.remote.urls import is_url, parse_url
 from graphmill.planning.remote_zoo import refuse_overwriting, zoo_of_url
 from graphmill.planning.results import ModelResult, Status
+from graphmill.planning.runs import last_run
 from graphmill.planning.selection import select
 from graphmill.planning.sources import (
     file_id,
@@ -135,6 +136,9 @@ def _find_zoo(source: str, destination: str, options: Options) -> Zoo:
 
 def _fill(plan: Plan, zoo: Zoo, dry: bool) -> None:
     selected = select(zoo.entries, zoo.options)
+    if zoo.options.failed:
+        failures = _last_failures(plan)
+        selected = [entry for entry in selected if entry.name in failures]
     _refuse_collisions(zoo, selected)
     if plan.destination.url:
         refuse_overwriting(zoo, plan.destination.url)
@@ -172,6 +176,15 @@ def _fill(plan: Plan, zoo: Zoo, dry: bool) -> None:
         _refuse_unwritable(zoo.destination)
 
 
+def _last_failures(plan: Plan) -> set[str]:
+    if not plan.is_zoo:
+        raise UsageError("--failed chooses among the models of a folder or a manifest; drop it")
+    if (earlier := last_run(plan.destination)) is None:
+        place = plan.destination.location
+        raise UsageError(f"{place} has no record of an earlier run; run without --failed")
+    return {model.name for model in earlier.failed}
+
+
 def _job(entry: Entry, destination: Destination) -> Job:
     return Job(
         name=entry.name,
@@ -181,6 +194,7 @@ def _job(entry: Entry, destination: Destination) -> Job:
         destination_url=destination.url,
         options=entry.options,
         alone=entry.alone,
+        crowded=entry.crowded,
         known_failure=entry.known_failure,
     )
 

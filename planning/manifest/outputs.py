@@ -4,6 +4,7 @@ import os
 import re
 import unicodedata
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from pathlib import Path, PurePosixPath
 
 from graphmill.planning.entries import Entry
@@ -49,6 +50,22 @@ def refuse_clashes(entries: Sequence[Entry]) -> None:
                     f"{entry.origin}: the folder of {quoted(entry.output)} is the output of "
                     f'{claimed[key].origin}; give one another "output"'
                 )
+
+
+def mark_crowded(entries: Sequence[Entry]) -> list[Entry]:
+    """External data keeps its names where a folder of outputs mirrors one of sources."""
+    folders: dict[str, list[Path]] = {}
+    for entry in entries:
+        folders.setdefault(entry.output.rpartition("/")[0], []).append(entry.source)
+    crowded = {
+        folder
+        for folder, sources in folders.items()
+        if len(set(sources)) < len(sources) or len({source.parent for source in sources}) > 1
+    }
+    return [
+        replace(entry, crowded=True) if entry.output.rpartition("/")[0] in crowded else entry
+        for entry in entries
+    ]
 
 
 def refuse_feedback(

@@ -7,7 +7,12 @@ from graphmill.planning.entries import Entry, Zoo, output_name
 from graphmill.planning.errors import UsageError
 from graphmill.planning.manifest import VERSION
 from graphmill.planning.manifest.document import Node, quoted, read_document, unknown_key
-from graphmill.planning.manifest.outputs import refuse_clashes, refuse_feedback, relative_name
+from graphmill.planning.manifest.outputs import (
+    mark_crowded,
+    refuse_clashes,
+    refuse_feedback,
+    relative_name,
+)
 from graphmill.planning.manifest.patterns import Match, find_match
 from graphmill.planning.manifest.settings import Settings
 from graphmill.planning.manifest.variants import Variant, read_variants
@@ -39,7 +44,7 @@ def zoo_of_manifest(path: Path, destination: Path, options: Options) -> Zoo:
     refuse_feedback(entries, reader.scans, destination)
     of_zoo = reader.settings.of_zoo(reader.defaults)
     return Zoo(
-        entries,
+        mark_crowded(entries),
         path.parent,
         destination,
         of_zoo,

@@ -66,3 +66,19 @@ def test_a_misspelt_pass_stops_the_run_before_any_work(run):
     status, _, err = run("optimize zoo/zoo.yaml out --direct")
     assert status == 2 and not Path("out").exists()
     assert "zoo/zoo.yaml:5: " in err and "conv-batchnorm" in err
+
+
+def test_failed_takes_the_failures_and_leaves_other_changes(run):
+    assert "no record of an earlier run" in run("optimize zoo out --failed")[2]
+    assert "a folder or a manifest" in run("optimize zoo/a.onnx out.onnx --failed")[2]
+    Path("zoo/b.onnx").touch()
+    assert run("optimize zoo out --direct --no-verify --jobs 1")[0] == 1
+    assert run("optimize zoo out --direct --no-verify --only a")[0] == 0
+
+    save_small_model(Path("zoo/b.onnx"))
+    save_small_model(Path("zoo/new.onnx"))
+    status, out, _ = run("optimize zoo out --direct --no-verify --failed --json")
+    assert (status, models(out)) == (0, {"b.onnx": "unverified"})
+    status, out, _ = run("optimize zoo out --failed --json")
+    assert (status, models(out)) == (0, {})
+    assert run("optimize zoo out --failed")[0] == 0

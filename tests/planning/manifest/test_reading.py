@@ -4,6 +4,8 @@ import pytest
 from manifests import jobs_of, plan_of, refusal
 from zoo_files import build, stale, write
 
+from graphmill.planning.data_names import data_file_names
+
 
 @pytest.mark.parametrize(
     ("models", "expected"),
@@ -142,3 +144,17 @@ def test_a_wrong_entry_is_refused_even_if_it_is_not_selected(entry, message):
 def test_a_destination_among_the_sources(models, destination, message):
     assert message in refusal(f"models: {models}", destination)
     assert not Path(destination, ".graphmill").exists()
+
+
+@pytest.mark.parametrize(
+    ("models", "expected"),
+    [
+        ("{source: a.onnx, output: renamed.onnx}", ["w"]),
+        ("{source: a.onnx, variants: [fp32, fp16]}", ["a.fp32.onnx.data", "a.fp16.onnx.data"]),
+        ("{source: [a.onnx, v/c.onnx], output: .}", ["a.onnx.data", "c.onnx.data"]),
+    ],
+)
+def test_outputs_never_contend_for_the_name_of_external_data(zoo, models, expected):
+    write(zoo, {"w": b"1", "v/w": b"2"})
+    jobs = jobs_of(f"models: {models}").values()
+    assert [data_file_names(job, ["w"])["w"] for job in jobs] == expected
