@@ -2,9 +2,10 @@
 
 import os
 import re
+import time
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
-from functools import cache
+from functools import cache, lru_cache
 from itertools import count
 from pathlib import Path, PurePosixPath
 
@@ -17,6 +18,8 @@ from graphmill.planning.uploads import provisional_names
 _LOCATION = re.compile(rb"\n\x08location\x12([\x00-\x7f]|[\x80-\xff][\x00-\x7f])")
 _CHUNK = 1 << 20
 _LONGEST_ENTRY = 1 << 15
+_SETTLED_NANOSECONDS = 3_000_000_000
+"""After this long, a further change to a folder is sure to move its time."""
 
 
 def data_file_names(job: Job, names: list[str]) -> dict[str, str]:
@@ -61,11 +64,13 @@ class Claims:
         if source in self._job.remote:  # Its neighbours are not at hand.
             return self._job.alone or data.name.startswith(f"{source.stem}.")
         zoo = source.parents[min(self._job.name.count("/"), len(source.parents) - 1)]
-        others = list(self._others(data, zoo, source))
-        namesakes = [m for m in (source, *others) if data.name.startswith(f"{m.stem}.")]
+        stems = {data.name[:dot] for dot, letter in enumerate(data.name) if letter == "."}
+        namesakes = [
+            m for m in (source, *self._others(data, zoo, source, stems)) if m.stem in stems
+        ]
         if max(namesakes, key=lambda model: (len(model.stem), model), default=None) == source:
             return True
-        return not any(data in self._data_of(model) for model in others)
+        return not any(data in self._data_of(model) for model in self._others(data, zoo, source))
 
     def may_write(self, name: str) -> bool:
         target = self._job.target
@@ -85,17 +90,33 @@ class Claims:
     def is_source(self, path: Path) -> bool:
         return (identity := file_id(path)) is not None and identity in self._sources
 
-    def _others(self, data: Path, root: Path, own: Path) -> Iterator[Path]:
+    def _others(
+        self, data: Path, root: Path, own: Path, stems: set[str] | None = None
+    ) -> Iterator[Path]:
         """The models that could refer to this file, which are those in the folders above it."""
         for folder in data.parents:
             if folder.is_relative_to(root):
-                yield from (model for model in self._models_in(folder) if model != own)
+                models = self._models_in(folder)
+                for stem in models if stems is None else stems:
+                    yield from (model for model in models.get(stem, ()) if model != own)
 
 
-def _models_in(folder: Path) -> list[Path]:
+def _models_in(folder: Path) -> dict[str, list[Path]]:
+    """By stem. A worker lists a folder once for all its models, unless the folder changes."""
     with suppress(OSError):
-        return [path for path in folder.iterdir() if is_model_name(path.name) and path.is_file()]
-    return []
+        changed = folder.stat().st_ctime_ns
+        is_settled = time.time_ns() - changed > _SETTLED_NANOSECONDS
+        return (_list_models if is_settled else _list_models.__wrapped__)(folder, changed)
+    return {}
+
+
+@lru_cache(maxsize=16)
+def _list_models(folder: Path, _changed: int) -> dict[str, list[Path]]:
+    models: dict[str, list[Path]] = {}
+    for path in folder.iterdir():
+        if is_model_name(path.name) and path.is_file():
+            models.setdefault(path.stem, []).append(path)
+    return models
 
 
 def _data_of(model: Path) -> set[Path]:
