@@ -1,11 +1,15 @@
-"""The child process in which a run from the command line or the API has its zoo flow."""
+"""The child process in which a run from the command line, the API or a schedule has its zoo flow.
+
+Prefect is imported late, so that the workers can start first.
+"""
 
 from contextlib import ExitStack
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
+from uuid import UUID
 
 from graphmill.flows.configured import configured_api_url, without_credentials
-from graphmill.flows.crew import WORKER_MODULES, Crew, check_before_work, current_crew
+from graphmill.flows.crew import Crew, check_before_work, current_crew, worker_modules
 from graphmill.pipeline.child import report
 from graphmill.pipeline.failures import one_line
 from graphmill.pipeline.pool import Pool
@@ -16,6 +20,7 @@ from graphmill.planning.plan import make_plan
 from graphmill.planning.results import ModelResult, ZooResult
 
 if TYPE_CHECKING:
+    from prefect.client.orchestration import SyncPrefectClient
     from prefect.client.schemas.objects import State
 
 
@@ -36,18 +41,44 @@ def conduct(source: str, destination: str, options: Options, history: Path | Non
     """`history` is the private server's folder, or None if the server is the user's."""
     with Pool() as pool:
         # The flow plans for itself, but only once the server is up. By then its workers are ready.
-        stale = make_plan(source, destination, options).stale
-        pool.warm_up(max(1, count_workers(options, len(stale))), *WORKER_MODULES)
+        plan = make_plan(source, destination, options)
+        workers = max(1, count_workers(plan.options, len(plan.stale)))
+        pool.warm_up(workers, *worker_modules(plan.options))
         from graphmill.flows import zoo  # noqa: F401 - Prefect loads here while the workers load it.
 
-        check_before_work(pool, options)
+        check_before_work(pool, plan)
+        del plan  # A large zoo would be in memory twice.
         current_crew.set(Crew(pool, _Relay()))
         return _run_flow(history, source=source, destination=destination, options=options)
 
 
+def conduct_due_run(run_id: UUID, source: str, destination: str, options: Options) -> ZooResult:
+    """Carry out a run of a schedule. Whatever is wrong with it by now shows in that run."""
+    from graphmill.flows.internals import run_created_flow, send_events, send_logs
+    from graphmill.flows.zoo import zoo_flow
+
+    current_crew.set(Crew(Pool(), None))
+    with ExitStack() as stack:
+        run = connect(stack).read_flow_run(run_id)
+        state = run_created_flow(
+            zoo_flow, run, source=source, destination=destination, options=options
+        )
+    send_events()
+    send_logs()
+    return _result_of(state)
+
+
+def connect(stack: ExitStack) -> "SyncPrefectClient":
+    from prefect.context import SyncClientContext
+
+    try:
+        return stack.enter_context(SyncClientContext.get_or_create()).client
+    except RuntimeError as error:  # From its check of the server's version.
+        raise unreachable(error.__cause__ or error) from None
+
+
 def _run_flow(history: Path | None, **parameters: object) -> ZooResult:
     from httpx import HTTPError, InvalidURL
-    from prefect.context import SyncClientContext
 
     from graphmill.flows.history import close_abandoned_runs, lease
     from graphmill.flows.internals import run_created_flow, send_logs
@@ -55,10 +86,7 @@ def _run_flow(history: Path | None, **parameters: object) -> ZooResult:
 
     try:
         with ExitStack() as stack:
-            try:
-                client = stack.enter_context(SyncClientContext.get_or_create()).client
-            except RuntimeError as error:  # From its check of the server's version.
-                raise _unreachable(error.__cause__ or error) from None
+            client = connect(stack)
             shown = zoo_flow.serialize_parameters(parameters)
             run = client.create_flow_run(zoo_flow, parameters=shown)
             if history is not None:
@@ -70,7 +98,7 @@ def _run_flow(history: Path | None, **parameters: object) -> ZooResult:
     except (HTTPError, InvalidURL) as error:
         if history is not None:
             raise
-        raise _unreachable(error) from None
+        raise unreachable(error) from None
 
 
 def _result_of(state: "State[Any]") -> ZooResult:
@@ -84,13 +112,15 @@ def _result_of(state: "State[Any]") -> ZooResult:
     raise UsageError(f"the Prefect server ended the run as {state.name}: {state.message}")
 
 
-def _unreachable(error: BaseException) -> UsageError:
-    url = without_credentials(configured_api_url() or "")
+def describe_http_error(error: BaseException) -> str:
     # The text of an HTTP error repeats the address, with any password in it.
-    response = getattr(error, "response", None)
-    cause = one_line(str(error)) or type(error).__name__
-    if response is not None:
-        cause = f"HTTP {response.status_code} {response.reason_phrase}"
+    if (response := getattr(error, "response", None)) is not None:
+        return f"HTTP {response.status_code} {response.reason_phrase}"
+    return one_line(str(error)) or type(error).__name__
+
+
+def unreachable(error: BaseException) -> UsageError:
+    url, cause = without_credentials(configured_api_url() or ""), describe_http_error(error)
     return UsageError(
         f"cannot reach the Prefect server at {url} ({cause}); start it, "
         "set PREFECT_API_URL to nothing for a private server, or use --direct"

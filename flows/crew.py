@@ -9,21 +9,28 @@ from graphmill.pipeline.zoo import check_in_worker
 from graphmill.planning.errors import UsageError
 from graphmill.planning.home import cache_folder
 from graphmill.planning.options import Options
+from graphmill.planning.plan import Plan
 from graphmill.planning.results import Listener
-
-WORKER_MODULES = ("graphmill.tasks.runner", "graphmill.flows.model")
 
 
 @dataclass(frozen=True)
 class Crew:
     pool: Pool
-    listener: Listener
+    listener: Listener | None
 
 
-def check_before_work(pool: Pool, options: Options) -> None:
+def worker_modules(options: Options) -> tuple[str, ...]:
+    if options.direct:
+        return ("graphmill.pipeline.direct",)
+    return ("graphmill.tasks.runner", "graphmill.flows.model")
+
+
+def check_before_work(pool: Pool, plan: Plan) -> None:
     """Raises UsageError. Prefect itself would just stop caching if it could not write."""
-    check_in_worker(pool, options)
-    cache = cache_folder(options)
+    check_in_worker(pool, plan)
+    if plan.options.direct:
+        return
+    cache = cache_folder(plan.options)
     try:
         cache.mkdir(mode=0o700, parents=True, exist_ok=True)
         TemporaryFile(dir=cache).close()

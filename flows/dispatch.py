@@ -1,23 +1,28 @@
 """Handing models to workers as subflow runs."""
 
 import time
+from collections.abc import Sequence
 from contextlib import suppress
 from typing import Any
 from uuid import UUID
 
 from prefect import Task, get_run_logger
-from prefect.client.orchestration import SyncPrefectClient
 from prefect.client.schemas.objects import State
 from prefect.exceptions import ObjectNotFound
-from prefect.states import Crashed, Failed, Pending
+from prefect.states import Cancelled, Crashed, Failed, Pending
 
+from graphmill.flows.artifacts import Progress, current_run
 from graphmill.flows.crew import Crew
-from graphmill.flows.history import attempts, count_ended_tasks
+from graphmill.flows.history import attempts, close_models, count_ended_tasks
 from graphmill.flows.model import TaskNews, model_flow, run_in_worker
 from graphmill.pipeline.zoo import Dispatcher
 from graphmill.planning.job import Job
+from graphmill.planning.options import Options
+from graphmill.planning.results import Listener, ModelResult
 
 _POLL_SECONDS = 2
+_RECORDING_SECONDS = 30
+_RECORDING_SECONDS_WHEN_STOPPED = 3
 _LINK = Task(fn=lambda: None, name="model")
 """Prefect ties a subflow run to its parent through a task run."""
 
@@ -26,22 +31,44 @@ class RunCancelled(Exception):
     """Someone has cancelled the zoo's run through the server."""
 
 
-class FlowDispatcher(Dispatcher):
+def cancelled() -> State[Any]:
+    return Cancelled(message="The run was cancelled.")
+
+
+class WatchedDispatcher(Dispatcher):
+    """Shows the progress in the zoo's run, and stops when that run is cancelled."""
+
+    def __init__(self, crew: Crew, models: int) -> None:
+        super().__init__(crew.pool, _Logbook(crew.listener))
+        self._client, self._zoo_run = current_run()
+        self.progress = Progress(models)
+        self._last_poll = time.monotonic()
+
+    def tick(self) -> None:
+        if time.monotonic() - self._last_poll >= _POLL_SECONDS:
+            self.poll()
+            self._last_poll = time.monotonic()
+
+    def poll(self) -> None:
+        self.progress.update(len(self.results))
+        state = self._client.read_flow_run(self._zoo_run).state
+        if state is not None and (state.is_cancelling() or state.is_cancelled()):
+            raise RunCancelled
+
+
+class FlowDispatcher(WatchedDispatcher):
     """Creates each model's flow run itself, so that it can close it whatever the worker does."""
 
     shares_passes = True
 
-    def __init__(self, crew: Crew, client: SyncPrefectClient, zoo_run: UUID) -> None:
-        super().__init__(crew.pool, crew.listener)
-        self._client = client
-        self._zoo_run = zoo_run
+    def __init__(self, crew: Crew, models: int) -> None:
+        super().__init__(crew, models)
         self._attempt = f"{time.time_ns():x}"  # A retried zoo run needs new links.
         self._flow_runs: dict[str, UUID] = {}
         self._open_tasks: dict[str, UUID] = {}
         self._orphans: dict[UUID, State[Any]] = {}
         """Task runs of dead workers. Each is closed once the server has heard of it."""
         self._tasks = 0
-        self._last_poll = time.monotonic()
 
     def submit(self, job: Job, threads: int) -> None:
         link = self._client.create_task_run(
@@ -73,21 +100,26 @@ class FlowDispatcher(Dispatcher):
         self._client.set_flow_run_state(self._flow_runs[job.name], state, force=True)
         self._orphan_task(job.name, state)
 
-    def tick(self) -> None:
-        if time.monotonic() - self._last_poll < _POLL_SECONDS:
-            return
-        self._last_poll = time.monotonic()
+    def run(self, jobs: Sequence[Job], options: Options) -> list[ModelResult]:
+        try:
+            results = super().run(jobs, options)
+        except BaseException as error:
+            # Prefect's own signals to stop are not Exceptions either.
+            is_fault = isinstance(error, Exception) and not isinstance(error, RunCancelled)
+            state = Crashed(message="The zoo's run failed.") if is_fault else cancelled()
+            for name in list(self._open_tasks):  # Their workers have been killed.
+                self._orphan_task(name, state)
+            self._wait_until_recorded(_RECORDING_SECONDS_WHEN_STOPPED)
+            close_models(self._client, self._zoo_run, state)
+            raise
+        self._wait_until_recorded(_RECORDING_SECONDS)
+        return results
+
+    def poll(self) -> None:
         self._close_orphans()
-        state = self._client.read_flow_run(self._zoo_run).state
-        if state is not None and (state.is_cancelling() or state.is_cancelled()):
-            raise RunCancelled
+        super().poll()
 
-    def abandon(self, state: State[Any]) -> None:
-        """The workers have been killed: their open task runs are to end in this state."""
-        for name in list(self._open_tasks):
-            self._orphan_task(name, state)
-
-    def wait_until_recorded(self, seconds: float) -> None:
+    def _wait_until_recorded(self, seconds: float) -> None:
         """The server writes task runs in batches, and a private one ends with the run."""
         for _ in attempts(seconds):
             self._close_orphans()
@@ -106,3 +138,25 @@ class FlowDispatcher(Dispatcher):
                 self._client.read_task_run(task_run)
                 self._client.set_task_run_state(task_run, state.fresh_copy(), force=True)
                 del self._orphans[task_run]
+
+
+class _Logbook:
+    """Writes a line for each model to the log of the zoo's run, and tells whoever watches."""
+
+    def __init__(self, watcher: Listener | None) -> None:
+        self._watcher = watcher
+        self._log = get_run_logger()
+
+    def started(self, name: str) -> None:
+        self._log.debug("%s: started", name)
+        if self._watcher is not None:
+            self._watcher.started(name)
+
+    def stepped(self, name: str, step: str) -> None:
+        if self._watcher is not None:
+            self._watcher.stepped(name, step)
+
+    def finished(self, result: ModelResult) -> None:
+        self._log.info("%s: %s in %.1f s", result.name, result.status, result.seconds)
+        if self._watcher is not None:
+            self._watcher.finished(result)

@@ -15,12 +15,22 @@ _FAST_SERVER = {
     # Recording task runs in batches cuts the server's cost for each to a third.
     "PREFECT_SERVER_SERVICES_TASK_RUN_RECORDER_BATCH_SIZE": "200",
     "PREFECT_SERVER_SERVICES_TASK_RUN_RECORDER_FLUSH_INTERVAL": "1",
-    # Only automations, the event feed and blocks need these.
+    # Only the event feed needs this.
     "PREFECT_SERVER_SERVICES_EVENT_PERSISTER_ENABLED": "false",
-    "PREFECT_SERVER_SERVICES_TRIGGERS_ENABLED": "false",
-    "PREFECT_SERVER_REGISTER_BLOCKS_ON_START": "false",
     "PREFECT_SERVER_MEMOIZE_BLOCK_AUTO_REGISTRATION": "false",
 }
+
+_FOR_SCHEDULES = (
+    "PREFECT_SERVER_SERVICES_SCHEDULER_ENABLED",
+    "PREFECT_SERVER_SERVICES_LATE_RUNS_ENABLED",
+    # Automations, and the blocks through which they notify.
+    "PREFECT_SERVER_SERVICES_TRIGGERS_ENABLED",
+    "PREFECT_SERVER_REGISTER_BLOCKS_ON_START",
+)
+
+
+def ui_password() -> str | None:
+    return os.environ.get("GRAPHMILL_UI_PASSWORD") or None
 
 
 def inherited_environment() -> dict[str, str]:
@@ -50,10 +60,21 @@ def private_client_environment(
     }
 
 
-def server_environment(history: Path, password: str | None) -> dict[str, str]:
+def server_environment(
+    history: Path, password: str | None, *, scheduling: bool, days: int | None
+) -> dict[str, str]:
+    """The server deletes the runs that ended more than `days` ago."""
+    age_limit = {
+        "PREFECT_SERVER_SERVICES_DB_VACUUM_ENABLED": "flow_runs",
+        "PREFECT_SERVER_SERVICES_DB_VACUUM_RETENTION_PERIOD": f"P{days}D",
+    }
     return {
         **_private_environment(history),
         **_FAST_SERVER,
+        **dict.fromkeys(_FOR_SCHEDULES, str(scheduling).lower()),
+        # Prefect looks 100 days ahead, so a yearly schedule would show no next run.
+        "PREFECT_SERVER_SERVICES_SCHEDULER_MAX_SCHEDULED_TIME": "P3000D",
+        **(age_limit if days else {}),
         **({"PREFECT_SERVER_API_AUTH_STRING": password} if password else {}),
         # Relative to the server's folder, since a `?` or `%` in a path would break the URL.
         "PREFECT_SERVER_DATABASE_CONNECTION_URL": "sqlite+aiosqlite:///prefect.db",

@@ -16,6 +16,10 @@ from prefect.states import Crashed
 _LEASED = "graphmill.leased"
 _FINAL = [StateType.COMPLETED, StateType.FAILED, StateType.CRASHED, StateType.CANCELLED]
 _IS_OPEN = {"type": {"any_": [kind for kind in StateType if kind not in _FINAL]}}
+_HAS_BEGUN = {
+    "type": {"any_": [kind for kind in StateType if kind not in (*_FINAL, StateType.SCHEDULED)]}
+}
+_KILLED = "The process of this run was killed."
 
 
 @contextmanager
@@ -31,18 +35,27 @@ def lease(client: SyncPrefectClient, history: Path, run: UUID) -> Iterator[None]
 
 def close_abandoned_runs(history: Path) -> None:
     """Mark as crashed the runs on the private server whose process was killed."""
-    crashed: State[None] = Crashed(message="The process of this run was killed.")
     with get_client(sync_client=True) as client:
-        for run in _open_runs(client, parent_task_run_id={"is_null_": True}):
+        for run in _open_runs(client, parent_task_run_id={"is_null_": True}, state=_HAS_BEGUN):
             if not run.labels.get(_LEASED):
                 continue
             with suppress(Timeout):
                 with FileLock(_lease_path(history, run.id), blocking=False):
-                    close_models(client, run.id, crashed)
-                    # It may have ended well between the query and the lock.
-                    if _open_runs(client, id={"any_": [run.id]}):
-                        client.set_flow_run_state(run.id, crashed.fresh_copy(), force=True)
+                    close_run(client, run.id, Crashed(message=_KILLED))
                 _lease_path(history, run.id).unlink(missing_ok=True)
+
+
+def close_runs_of(client: SyncPrefectClient, deployment: UUID) -> None:
+    """Mark as crashed what has begun under a deployment that nobody else carries out."""
+    for run in _open_runs(client, deployment_id={"any_": [deployment]}, state=_HAS_BEGUN):
+        close_run(client, run.id, Crashed(message=_KILLED))
+
+
+def close_run(client: SyncPrefectClient, zoo_run: UUID, state: State[Any]) -> None:
+    """Give this state to the run and to its models, unless they have ended by themselves."""
+    close_models(client, zoo_run, state)
+    if _open_runs(client, id={"any_": [zoo_run]}):
+        client.set_flow_run_state(zoo_run, state.fresh_copy(), force=True)
 
 
 def close_models(client: SyncPrefectClient, zoo_run: UUID, state: State[Any]) -> None:

@@ -27,6 +27,26 @@ def send_logs() -> None:
     APILogHandler().flush()
 
 
+def cron_ever_fires(cron: str) -> bool:
+    from prefect._vendor.croniter import CroniterBadDateError, croniter
+
+    try:
+        croniter(cron).get_next()
+    except CroniterBadDateError:
+        return False
+    return True
+
+
+async def delete_old_runs() -> None:
+    """In the server. Prefect does this hourly, but only in one that also serves the UI."""
+    from prefect.server.database import provide_database_interface
+    from prefect.server.services.db_vacuum import vacuum_old_flow_runs
+    from prefect.settings import get_current_settings
+
+    if "flow_runs" in get_current_settings().server.services.db_vacuum.enabled_vacuum_types:
+        await vacuum_old_flow_runs(db=provide_database_interface())
+
+
 def create_server_app(*, ui: bool) -> "FastAPI":
     from prefect.server.api.server import create_app
     from prefect.server.database.configurations import AioSqliteConfiguration

@@ -21,20 +21,29 @@ from graphmill.planning.options import Options
 from graphmill.planning.plan import absolute_ends
 from graphmill.planning.results import Listener, ZooResult
 
-_CANCEL_SECONDS = 10
+_CANCEL_SECONDS = 15
 _LOG_BYTES = 1 << 20
 
 
 def run_with_prefect(
-    source: str, destination: str, options: Options, listener: Listener, *, verbose: bool = False
+    source: str,
+    destination: str,
+    options: Options,
+    listener: Listener,
+    *,
+    verbose: bool = False,
+    days: int | None = None,
 ) -> ZooResult:
-    """Run the zoo flow on the user's server, or else on a private one. Raises UsageError."""
+    """Run the zoo flow on the user's server, or else on a private one. Raises UsageError.
+
+    The private one deletes the runs that ended more than `days` ago.
+    """
     with Processes() as processes:
         if configured_api_url():
             history, settings = None, environment.configured_client_environment(verbose=verbose)
         else:
             history, password = history_folder(), f"graphmill:{secrets.token_urlsafe()}"
-            port = processes.start_server(password)
+            port = processes.start_server(password, days=days)
             settings = environment.private_client_environment(
                 history, port, password, verbose=verbose
             )
@@ -58,11 +67,11 @@ def serve_ui(port: int, on_ready: Callable[[str], None]) -> None:
             f"runs go to the Prefect server at {without_credentials(url)}, so open its UI; "
             "set PREFECT_API_URL to nothing to see the private history"
         )
-    history = history_folder()
+    history, password = history_folder(), environment.ui_password()
     with Processes() as processes:
-        port = processes.start_server(None, port, ui=True)
-        settings = environment.private_client_environment(history, port, None, verbose=False)
-        client = processes.start(settings, "graphmill.flows.history:close_abandoned_runs", history)
+        port = processes.start_server(password, port, ui=True)
+        settings = environment.private_client_environment(history, port, password, verbose=False)
+        client = processes.start(settings, "graphmill.flows.deployment:tidy_history", history)
         processes.next_event()
         processes.stop(client)
         on_ready(f"http://127.0.0.1:{port}")
@@ -85,7 +94,15 @@ class Processes:
         while self._children:
             self._children.pop().kill()
 
-    def start_server(self, password: str | None, port: int = 0, *, ui: bool = False) -> int:
+    def start_server(
+        self,
+        password: str | None,
+        port: int = 0,
+        *,
+        ui: bool = False,
+        scheduling: bool = False,
+        days: int | None = None,
+    ) -> int:
         """Returns the port, long before the server answers on it."""
         history = self._log.parent
         try:
@@ -98,7 +115,9 @@ class Processes:
                 "set GRAPHMILL_HOME to a writable folder, or use --direct"
             ) from None
         with log:
-            settings = environment.server_environment(history, password)
+            settings = environment.server_environment(
+                history, password, scheduling=scheduling, days=days
+            )
             # In a folder of its own, the server reads none of the user's files of settings.
             self._server = Child(self._events, environment=settings, folder=history, log=log)
         self._children.append(self._server)

@@ -10,11 +10,13 @@ from prefect.client.schemas.objects import FlowRun, State
 from prefect.context import SyncClientContext
 from prefect.states import Completed, Failed
 
+from graphmill.flows.artifacts import show_markdown
 from graphmill.flows.internals import run_created_flow, send_events, send_logs
 from graphmill.pipeline.child import report
 from graphmill.pipeline.pool import count_cores
 from graphmill.planning.job import Job
 from graphmill.planning.results import ModelResult, Status
+from graphmill.reports.zoo import markdown_passes
 
 
 @dataclass(frozen=True)
@@ -39,7 +41,10 @@ def model_flow(job: Job, threads: int | None = None) -> State[ModelResult]:
     result = build_with_tasks(job, threads or count_cores(), on_task=_announce)
     for warning in result.warnings:
         get_run_logger().warning("%s", warning)
+    if result.passes:
+        show_markdown(markdown_passes(result), "Passes")
     if result.status is Status.FAILED:
+        get_run_logger().error("%s", result.reason)
         return Failed(message=result.reason, data=result)
     summary = f"{result.status}: {result.nodes_before} nodes to {result.nodes_after}"
     return Completed(message="; ".join(filter(None, [summary, result.reason])), data=result)

@@ -29,12 +29,13 @@ def serve(port: int, ui: bool) -> None:
     report(port)  # Requests queue up until they are served, so clients can start now.
     origins = ",".join(f"http://{host}:{port}" for host in _HOSTS)
     os.environ["PREFECT_SERVER_CORS_ALLOWED_ORIGINS"] = origins
+    os.environ["PREFECT_UI_URL"] = f"http://{_HOSTS[0]}:{port}"  # For the links in alerts.
 
     gc.disable()  # The imports make millions of objects and next to no garbage.
     import uvicorn
     from starlette.middleware.trustedhost import TrustedHostMiddleware
 
-    from graphmill.flows.internals import create_server_app
+    from graphmill.flows.internals import create_server_app, delete_old_runs
 
     # Two servers must not copy the UI's files or migrate the database at the same time.
     starting = FileLock("start.lock")
@@ -47,6 +48,8 @@ def serve(port: int, ui: bool) -> None:
         async def startup(self, sockets: list[socket.socket] | None = None) -> None:
             with starting:
                 await super().startup(sockets)
+                if not ui:
+                    await delete_old_runs()
 
     # A web page could otherwise reach the server through a name of its own for 127.0.0.1.
     guarded = TrustedHostMiddleware(app, allowed_hosts=_HOSTS)

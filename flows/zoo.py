@@ -3,35 +3,37 @@
 from pathlib import Path
 
 from prefect import flow, get_run_logger, runtime
-from prefect.client.orchestration import SyncPrefectClient
 from prefect.client.schemas.objects import State
-from prefect.context import FlowRunContext
 from prefect.settings import get_current_settings
-from prefect.states import Cancelled, Completed, Crashed, Failed
+from prefect.states import Completed, Failed
 
-from graphmill.flows.crew import WORKER_MODULES, Crew, check_before_work, current_crew
-from graphmill.flows.dispatch import FlowDispatcher, RunCancelled
+from graphmill.flows.artifacts import current_run, show_markdown
+from graphmill.flows.crew import Crew, check_before_work, current_crew, worker_modules
+from graphmill.flows.dispatch import FlowDispatcher, RunCancelled, WatchedDispatcher, cancelled
 from graphmill.flows.environment import inherited_environment
-from graphmill.flows.history import close_models
 from graphmill.pipeline.pool import Pool
 from graphmill.pipeline.run import carry_out
 from graphmill.pipeline.zoo import count_workers
 from graphmill.planning.errors import UsageError
-from graphmill.planning.job import Job
 from graphmill.planning.options import Options
-from graphmill.planning.plan import make_plan
+from graphmill.planning.plan import Plan, make_plan
 from graphmill.planning.results import ModelResult, Status, ZooResult
+from graphmill.planning.runs import last_run
+from graphmill.reports.zoo import markdown_summary
 
-_RECORDING_SECONDS = 30
-_RECORDING_SECONDS_WHEN_STOPPED = 3
+_NAMED_FAILURES = 3
 
 
-def _run_name() -> str:
+def run_name(source: str, destination: str) -> str:
+    return " to ".join(Path(end).name or end for end in (source, destination))
+
+
+def _name_current_run() -> str:
     parameters = runtime.flow_run.parameters
-    return " to ".join(Path(str(parameters.get(end))).name for end in ("source", "destination"))
+    return run_name(str(parameters.get("source")), str(parameters.get("destination")))
 
 
-@flow(name="graphmill-zoo", flow_run_name=_run_name, retries=0, persist_result=False)
+@flow(name="graphmill-zoo", flow_run_name=_name_current_run, retries=0, persist_result=False)
 def zoo_flow(
     source: str,
     destination: str,
@@ -44,67 +46,72 @@ def zoo_flow(
         destination: The file or folder to write.
         options: How to optimize, verify and schedule the models.
     """
+    try:
+        result = _run(source, destination, options)
+    except (KeyboardInterrupt, RunCancelled):
+        return cancelled()
+    except UsageError as error:
+        get_run_logger().error("%s", error)
+        refusal: State[ZooResult] = Failed(message=str(error), data=error)
+        return refusal
+    _log_problems(result)
+    return (Failed if result.unexpected else Completed)(message=_outcome(result), data=result)
+
+
+def _run(source: str, destination: str, options: Options) -> ZooResult:
     places = (source, destination, options.cache_dir, options.calibration, options.samples)
     paths = [Path(place) for place in places if place and "://" not in str(place)]
-    if runtime.deployment.id and not all(path.is_absolute() for path in paths):
+    is_on_worker = runtime.deployment.id and current_crew.get() is None
+    if is_on_worker and not all(path.is_absolute() for path in paths):
         raise UsageError("a deployment's run may start in any folder, so give absolute paths")
     plan = make_plan(source, destination, options)
-    get_run_logger().info("%d to build, %d settled", len(plan.stale), len(plan.settled))
-    try:
-        result = carry_out(plan, lambda plan: _build(plan.stale, plan.options))
-    except (KeyboardInterrupt, RunCancelled):
-        return _cancelled()
-
-    models = result.models
-    for model in result.failed:
-        get_run_logger().error("%s: %s", model.name, model.reason)
-    if result.failed:
-        return Failed(message=f"{len(result.failed)} of {len(models)} models failed", data=result)
-    skipped = sum(model.status is Status.UP_TO_DATE for model in models)
-    return Completed(message=f"{len(plan.stale)} built, {skipped} up to date", data=result)
+    get_run_logger().info(
+        "%d of %d models to build", len(plan.stale), len(plan.stale) + len(plan.settled)
+    )
+    previous = last_run(plan.destination) if plan.is_zoo else None
+    result = carry_out(plan, _build)
+    show_markdown(markdown_summary(result, previous), "Summary")
+    return result
 
 
-def _build(jobs: list[Job], options: Options) -> list[ModelResult]:
-    context = FlowRunContext.get()
-    assert context and context.flow_run and isinstance(context.client, SyncPrefectClient)
-    client, zoo_run = context.client, context.flow_run.id
-    crew = current_crew.get() or Crew(Pool(_worker_environment(client)), _Logbook())
-    dispatcher = FlowDispatcher(crew, client, zoo_run)
+def _build(plan: Plan) -> list[ModelResult]:
+    jobs, options = plan.stale, plan.options
+    crew = current_crew.get() or Crew(Pool(_worker_environment()), None)
     with crew.pool:
-        crew.pool.warm_up(count_workers(options, len(jobs)), *WORKER_MODULES)
-        check_before_work(crew.pool, options)
+        crew.pool.warm_up(count_workers(options, len(jobs)), *worker_modules(options))
+        check_before_work(crew.pool, plan)
+        dispatcher = (WatchedDispatcher if options.direct else FlowDispatcher)(crew, len(jobs))
         try:
-            results = dispatcher.run(jobs, options)
-        except BaseException as error:
-            # Prefect's own signals to stop are not Exceptions either.
-            is_fault = isinstance(error, Exception) and not isinstance(error, RunCancelled)
-            state = Crashed(message="The zoo's run failed.") if is_fault else _cancelled()
-            dispatcher.abandon(state)
-            dispatcher.wait_until_recorded(_RECORDING_SECONDS_WHEN_STOPPED)
-            close_models(client, zoo_run, state)
-            raise
-    dispatcher.wait_until_recorded(_RECORDING_SECONDS)
-    return results
+            return dispatcher.run(jobs, options)
+        finally:
+            dispatcher.progress.update(len(dispatcher.results))
 
 
-def _cancelled() -> State[ZooResult]:
-    return Cancelled(message="The run was cancelled.")
-
-
-def _worker_environment(client: SyncPrefectClient) -> dict[str, str]:
+def _worker_environment() -> dict[str, str]:
     """The settings of this run, however they were made, and the server that it is on."""
     settings = get_current_settings().to_environment_variables(exclude_unset=True)
-    return {**inherited_environment(), **settings, "PREFECT_API_URL": str(client.api_url)}
+    return {**inherited_environment(), **settings, "PREFECT_API_URL": str(current_run()[0].api_url)}
 
 
-class _Logbook:
-    """The listener of a run that nobody watches."""
+def _log_problems(result: ZooResult) -> None:
+    log = get_run_logger()
+    for warning in result.warnings:
+        log.warning("%s", warning)
+    for model in result.failed:
+        if model.known_failure is None:
+            log.error("%s: %s", model.name, model.reason)
+        else:
+            log.warning("%s: %s (known: %s)", model.name, model.reason, model.known_failure)
 
-    def started(self, name: str) -> None:
-        get_run_logger().info("%s: started", name)
 
-    def stepped(self, name: str, step: str) -> None:
-        get_run_logger().debug("%s: %s", name, step)
-
-    def finished(self, result: ModelResult) -> None:
-        get_run_logger().info("%s: %s", result.name, result.status)
+def _outcome(result: ZooResult) -> str:
+    """The state's message, which is also what an alert says."""
+    if unexpected := result.unexpected:
+        names = ", ".join(model.name for model in unexpected[:_NAMED_FAILURES])
+        more = len(unexpected) - _NAMED_FAILURES
+        names += f" and {more} more" if more > 0 else ""
+        return f"{len(unexpected)} of {len(result.models)} models failed: {names}"
+    known = len(result.failed)
+    skipped = sum(model.status is Status.UP_TO_DATE for model in result.models)
+    counts = f"{len(result.models) - skipped - known} built, {skipped} up to date"
+    return f"{counts}, {known} failed as expected" if known else counts

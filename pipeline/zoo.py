@@ -37,11 +37,12 @@ def count_workers(options: Options, models: int) -> int:
     return min(options.jobs or count_cores(), models, max(1, free_bytes() // (2 * WORKER_BYTES)))
 
 
-def check_in_worker(pool: Pool, plan: Plan | Options) -> None:
+def check_in_worker(pool: Pool, plan: Plan) -> None:
     """A worker needs the passes anyway, and it sees the same plug-ins as the others will."""
-    checks = plan.checks if isinstance(plan, Plan) else {plan: None}
     try:
-        pool.call("graphmill.pipeline.stages:check_all_options", checks, timeout=_CHECK_SECONDS)
+        pool.call(
+            "graphmill.pipeline.stages:check_all_options", plan.checks, timeout=_CHECK_SECONDS
+        )
     except WorkerDied as error:
         raise UsageError(f"{error} while it loaded the passes; check the plug-ins") from None
 

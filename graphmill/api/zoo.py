@@ -41,7 +41,10 @@ def run_zoo(
         from graphmill.flows.launch import run_with_prefect
 
         with follow(plan) as listener:
-            result = run_with_prefect(source, destination, options, listener, verbose=verbose)
+            days = plan.options.history_days
+            result = run_with_prefect(
+                source, destination, options, listener, verbose=verbose, days=days
+            )
         return result.model_copy(update={"seconds": time.perf_counter() - plan.clock})
 
     def build(plan: Plan) -> list[ModelResult]:

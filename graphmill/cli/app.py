@@ -12,6 +12,7 @@ from graphmill.cli.init import init
 from graphmill.cli.inspect import inspect
 from graphmill.cli.optimize import optimize
 from graphmill.cli.passes import passes
+from graphmill.cli.schedule import schedule
 from graphmill.cli.ui import ui
 from graphmill.cli.verify import verify
 from graphmill.planning.errors import UsageError
@@ -23,6 +24,7 @@ USAGE_ERROR = 2
 _COMMANDS: tuple[Callable[..., int | None], ...] = (
     optimize,
     init,
+    schedule,
     passes,
     inspect,
     diff,

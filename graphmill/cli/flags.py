@@ -108,9 +108,7 @@ def _flag(name: str) -> inspect.Parameter:
         group = (
             VERIFICATION if name in ("verify", "strict", "samples", *COMPARING_OPTIONS) else _RECIPE
         )
-    kind = (
-        str | None if field.annotation == Place | None else field.annotation
-    )
+    kind = str | None if field.annotation == Place | None else field.annotation
     settings = Parameter(
         help=field.description,
         group=group,

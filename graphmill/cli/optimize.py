@@ -12,7 +12,7 @@ from graphmill.cli.flags import OUTPUT, AsJson, option_flags, options_from
 from graphmill.planning.errors import UsageError
 from graphmill.planning.options import Options
 from graphmill.planning.plan import Plan
-from graphmill.planning.results import Listener
+from graphmill.planning.results import Listener, ZooResult
 from graphmill.reports.dry_run import plan_json, print_plan
 from graphmill.reports.rules import print_rules
 from graphmill.reports.summary import print_summary
@@ -61,20 +61,15 @@ def optimize(
 
     options = options_from(flags, source)
     if dry_run:
-        return _dry_run(source, destination, options, as_json=as_json)
+        return print_dry_run(source, destination, options, as_json=as_json)
     with redirect_stdout(sys.stderr):  # A plug-in may print.
-        rules = _rule_names(explain or ())
+        rules = None if explain is None else rule_names(explain)
         result = run_zoo(source, destination, options, follow, verbose=verbose)
-    if as_json:
-        Terminal().json(result.model_dump(mode="json"))
-    else:
-        if explain is not None:
-            print_rules(Terminal(), result, rules)
-        print_summary(Terminal(), result)
+    print_result(result, rules, as_json=as_json)
     return 1 if result.unexpected else 0
 
 
-def _dry_run(source: str, destination: str, options: Options, *, as_json: bool) -> int:
+def print_dry_run(source: str, destination: str, options: Options, *, as_json: bool) -> int:
     plan = rehearse(source, destination, options)
     if as_json:
         Terminal().json(plan_json(plan))
@@ -83,7 +78,17 @@ def _dry_run(source: str, destination: str, options: Options, *, as_json: bool) 
     return 0
 
 
-def _rule_names(items: Sequence[str]) -> list[str]:
+def print_result(result: ZooResult, rules: list[str] | None, *, as_json: bool) -> None:
+    """`rules` are those to explain, and an empty list means all."""
+    if as_json:
+        Terminal().json(result.model_dump(mode="json"))
+    else:
+        if rules is not None:
+            print_rules(Terminal(), result, rules)
+        print_summary(Terminal(), result)
+
+
+def rule_names(items: Sequence[str]) -> list[str]:
     if not items:
         return []
     from graphmill.passes import PassSpecError, find_pass
