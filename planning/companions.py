@@ -32,6 +32,11 @@ def copy_companions(plan: Plan, ledger: Ledger, result: ZooResult) -> list[str]:
     return _orphans(plan, ledger, found)
 
 
+def gone_companions(plan: Plan, ledger: Ledger) -> list[str]:
+    """What `copy_companions` would return. Raises OSError."""
+    return _orphans(plan, ledger, find_companions(plan))
+
+
 class _Copier:
     def __init__(self, plan: Plan, ledger: Ledger, result: ZooResult) -> None:
         self._destination = plan.destination

@@ -4,6 +4,7 @@ import os
 from functools import cache
 from pathlib import Path
 
+from graphmill.planning.companions import gone_companions
 from graphmill.planning.destinations.base import is_inside
 from graphmill.planning.destinations.record import Record
 from graphmill.planning.ledger import Claim, Ledger
@@ -20,12 +21,25 @@ def settle_orphans(plan: Plan, ledger: Ledger, companions: list[str], result: Zo
     pruner = _Pruner(plan, ledger) if plan.options.prune and (outputs or companions) else None
     for name in sorted([*outputs, *companions]):
         is_pruned = False
-        if pruner and is_selected(name, plan.options) and not plan.options.failed:
+        if pruner and _is_to_be_pruned(name, plan):
             refusal = pruner.prune(name, outputs.get(name))
             is_pruned = refusal is None
             if refusal:
                 result.warnings.append(f"{name} is not pruned: {refusal}")
         (result.pruned if is_pruned else result.orphans).append(name)
+
+
+def foresee_orphans(plan: Plan) -> dict[str, bool]:
+    """Whether the run would try to prune each, by its name. Changes nothing. Raises OSError."""
+    if not plan.is_zoo:
+        return {}
+    ledger = Ledger(plan)
+    names = sorted([*_orphaned_outputs(plan, ledger), *gone_companions(plan, ledger)])
+    return {name: _is_to_be_pruned(name, plan) for name in names}
+
+
+def _is_to_be_pruned(name: str, plan: Plan) -> bool:
+    return plan.options.prune and is_selected(name, plan.options) and not plan.options.failed
 
 
 def _orphaned_outputs(plan: Plan, ledger: Ledger) -> dict[str, Record]:

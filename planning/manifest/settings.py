@@ -17,7 +17,7 @@ from graphmill.planning.options import (
 from graphmill.planning.sources import require_samples
 
 _OF_A_COMMAND = ("only", "exclude", "force", "failed", "direct", "shards", "given")
-_OF_A_ZOO = ("jobs", "cache_dir", "cache_limit", "history_days", "copy", "prune")
+_OF_A_ZOO = ("jobs", "cache_dir", "cache_limit", "history_days", "prune")
 OF_A_MODEL = tuple(name for name in Options.model_fields if name not in _OF_A_COMMAND + _OF_A_ZOO)
 _PATHS = ("samples", "calibration", "cache_dir")
 _KNOWN_TO_PASSES = ("passes", "enable", "disable", "opset")

@@ -82,3 +82,15 @@ def test_failed_takes_the_failures_and_leaves_other_changes(run):
     status, out, _ = run("optimize zoo out --failed --json")
     assert (status, models(out)) == (0, {})
     assert run("optimize zoo out --failed")[0] == 0
+
+
+def test_a_dry_run_names_what_would_be_pruned(run):
+    write(Path("zoo"), {"b.onnx": b"b", "b.json": b"{}"})
+    Path("zoo/zoo.yaml").write_text("models: [a.onnx, {source: b.onnx, copy: b.json}]")
+    build_all("zoo/zoo.yaml", "out")
+    assert run("optimize zoo/zoo.yaml out")[0] == 0
+    Path("zoo/zoo.yaml").write_text("models: a.onnx")
+    assert "its source is gone: b.onnx" in run("optimize zoo/zoo.yaml out --dry-run")[1]
+    out = run("optimize zoo/zoo.yaml out --dry-run --prune")[1]
+    assert out.splitlines()[:2] == ["would prune: b.json", "would prune: b.onnx"]
+    assert Path("out/b.onnx").exists() and Path("out/b.json").exists()

@@ -209,3 +209,14 @@ def test_touched_and_copied_files_stay_up_to_date_and_are_hashed_once(
     assert stale(zoo, out) == []
     monkeypatch.setattr(fingerprints, "_digest", pytest.fail)
     assert stale(zoo, out) == []
+
+
+def test_a_mistyped_only_is_an_error_although_another_matches(zoo, out):
+    with pytest.raises(UsageError, match='"sub/bb" matches no model; did you mean "sub/b"'):
+        stale(zoo, out, only=["a", "sub/bb"])
+
+
+def test_a_folder_of_samples_may_have_some_for_each_model(tmp_path, zoo, out):
+    data = write(tmp_path / "data", {"all.npz": b"", "sub/b.inputs/own.npz": b""})
+    jobs = stale_jobs(zoo, out, samples=data)
+    assert [job.samples for job in jobs] == [(data / "all.npz",), (data / "sub/b.inputs/own.npz",)]
