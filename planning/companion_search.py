@@ -1,20 +1,22 @@
 """Which files `--copy` names, where they go, and which models they belong to."""
 
-import glob
 import os
 import posixpath
 import re
 from collections import defaultdict
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from functools import cache
+from itertools import takewhile
 from pathlib import Path, PurePosixPath
 
 from graphmill.planning.job import Job
 from graphmill.planning.plan import Plan
 from graphmill.planning.records import target_name
-from graphmill.planning.sources import FileId, file_id
+from graphmill.planning.remote.urls import is_url, split_url
+from graphmill.planning.sources import FileId, file_id, fits
 
+_IN_HIDDEN_FOLDER = re.compile(r"(^|/)\.[^/]*/")
 _MODEL_OR_DATA = re.compile(r"\.onnx([._](\d+\.)?data(_\d+)?)?$", re.IGNORECASE)
 
 
@@ -30,7 +32,7 @@ class Family:
 @dataclass
 class Findings:
     files: dict[str, dict[str, list[Family]]] = field(default_factory=dict)
-    """By the name in the destination, and then by the source, of which there should be one."""
+    """By the name in the destination, and then by the path or URL, of which one is expected."""
     matched: set[str] = field(default_factory=set)
     """The globs that named a file."""
 
@@ -42,26 +44,26 @@ class Findings:
 
 def find_companions(plan: Plan) -> Findings:
     """Raises OSError."""
-    return _in_zoo(plan) if Path(plan.source).is_dir() else _beside_models(plan)
+    is_folder = plan.is_zoo and (is_url(plan.source) or Path(plan.source).is_dir())
+    return _in_zoo(plan) if is_folder else _beside_models(plan)
 
 
 def _in_zoo(plan: Plan) -> Findings:
     """Each glob is tried in every folder. A file belongs to the nearest models around it."""
-    found, skip = Findings(), file_id(plan.destination.folder)
+    found = Findings()
     if not plan.options.copy:
         return found
     families = {folder: Family([]) for name in plan.targets for folder in _folders_above(name)}
     for job in plan.jobs:
         for folder in _folders_above(target_name(job)):
             families[folder].jobs.append(job)
-    tree = dict(_walk(plan.root, skip))
+    files = _files_below(plan, str(plan.root))
     for pattern in plan.options.copy:
-        for top in tree:
-            for path in _expand(top, pattern, skip):
-                if path.parent in tree:
-                    name = path.relative_to(plan.root).as_posix()
-                    nearest = next(f for f in _folders_above(name) if f in families)
-                    found.add(pattern, name, str(path), families[nearest])
+        globs = ["**", *PurePosixPath(pattern).parts]
+        for name, source in files.items():
+            if _fits(name, globs):
+                nearest = next(folder for folder in _folders_above(name) if folder in families)
+                found.add(pattern, name, source, families[nearest])
     return found
 
 
@@ -71,13 +73,16 @@ def _beside_models(plan: Plan) -> Findings:
     groups: dict[tuple[str, str, str], list[Job]] = defaultdict(list)
     for job in plan.jobs:
         for pattern in job.options.copy:
-            groups[str(job.source.parent), posixpath.dirname(target_name(job)), pattern].append(job)
-    skip = file_id(plan.destination.folder) if groups else None
+            folder = job.place.rpartition("/")[0] if is_url(job.place) else str(job.source.parent)
+            groups[folder, posixpath.dirname(target_name(job)), pattern].append(job)
 
     @cache
     def matches(folder: str, pattern: str) -> dict[str, str]:
-        paths = _expand(Path(folder), pattern, skip)
-        return {os.path.relpath(path, folder).replace(os.sep, "/"): str(path) for path in paths}
+        parts = PurePosixPath(posixpath.normpath(pattern)).parts
+        up = "../" * parts.count("..")
+        globs = parts[parts.count("..") :]
+        files = _files_below(plan, place_from(folder, up), globs)
+        return {up + name: source for name, source in files.items() if _fits(name, globs)}
 
     for (folder, output_folder, pattern), jobs in groups.items():
         family = Family(jobs, target_name(jobs[0]))
@@ -88,32 +93,49 @@ def _beside_models(plan: Plan) -> Findings:
     return found
 
 
+def place_from(folder: str, name: str) -> str:
+    """The path or URL of a name that is relative to a folder."""
+    if not is_url(folder):
+        return os.path.normpath(Path(folder, name))
+    url = split_url(folder)
+    return str(url.at(posixpath.normpath(posixpath.join("/", url.path, name)).lstrip("/")))
+
+
 def _folders_above(name: str) -> Iterable[PurePosixPath]:
     return PurePosixPath(name).parents
 
 
-def _expand(folder: Path, pattern: str, skip: FileId | None) -> Iterator[Path]:
-    """A folder that matches stands for all that is in it. Nothing under `skip` is a match."""
-    for inner in glob.iglob(pattern, root_dir=folder, recursive=True):  # noqa: PTH207 - no hidden.
-        path = Path(os.path.normpath(folder / inner))
-        steps = (path, *(above for above in path.parents if not folder.is_relative_to(above)))
-        if skip is not None and skip in map(file_id, steps):
-            continue
-        if path.is_dir():
-            yield from (top / name for top, names in _walk(path, skip) for name in names)
-        else:
-            yield path
+def _fits(name: str, globs: Sequence[str]) -> bool:
+    """A hidden file has to be asked for, as in a shell."""
+    is_hidden = posixpath.basename(name).startswith(".")
+    return fits(name, globs) and (not is_hidden or any(g.startswith(".") for g in globs[-1:]))
 
 
-def _walk(root: Path, skip: FileId | None) -> Iterator[tuple[Path, list[str]]]:
-    """Each folder with its files. Follows links, and passes over what is hidden."""
-    pending = [(root, {file_id(root), skip})]
+def _files_below(plan: Plan, folder: str, globs: Sequence[str] = ()) -> dict[str, str]:
+    """Paths or URLs, by their relative names. None is in a hidden folder or the destination."""
+    if not is_url(folder):
+        return dict(_walk(Path(folder), file_id(plan.destination.folder), globs))
+    start, outputs = f"{folder}/", f"{plan.destination.location}/"
+    urls = (file.url for file in plan.catalogue.below(split_url(folder)))
+    return {
+        name: url
+        for url in urls
+        if not _IN_HIDDEN_FOLDER.search(name := url.removeprefix(start))
+        and (not url.startswith(outputs) or start.startswith(outputs))
+    }
+
+
+def _walk(root: Path, skip: FileId | None, globs: Sequence[str]) -> Iterator[tuple[str, str]]:
+    """Follows links, and enters only the folders that the globs can lead into."""
+    leading = list(takewhile(lambda glob: glob != "**", globs))
+    pending = [(str(root), "", {file_id(root), skip})]
     while pending:
-        folder, closed = pending.pop()
-        files = []
-        for entry in [entry for entry in os.scandir(folder) if not entry.name.startswith(".")]:
+        folder, prefix, closed = pending.pop()
+        for entry in list(os.scandir(folder)):
+            name = prefix + entry.name
             if not os.path.isdir(entry):  # noqa: PTH112 - unlike its own method, it never raises.
-                files.append(entry.name)
-            elif (identity := file_id(Path(entry))) not in closed:
-                pending.append((Path(entry), closed | {identity}))
-        yield folder, files
+                yield name, entry.path
+            elif not entry.name.startswith(".") and fits(name, leading[: name.count("/") + 1]):
+                identity = file_id(Path(entry))
+                if identity not in closed:
+                    pending.append((entry.path, f"{name}/", closed | {identity}))

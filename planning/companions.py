@@ -2,10 +2,11 @@
 
 import os
 import shutil
+from dataclasses import replace
 from functools import cache
 from pathlib import Path
 
-from graphmill.planning.companion_search import Family, Findings, find_companions
+from graphmill.planning.companion_search import Family, Findings, find_companions, place_from
 from graphmill.planning.destinations.record import STATE_FOLDER
 from graphmill.planning.destinations.stages import open_stage
 from graphmill.planning.errors import PublishError
@@ -13,6 +14,10 @@ from graphmill.planning.fingerprints import Fingerprint, fingerprint
 from graphmill.planning.ledger import CompanionClaim, Ledger
 from graphmill.planning.plan import Plan
 from graphmill.planning.records import read_record
+from graphmill.planning.remote.downloads import fetch_file
+from graphmill.planning.remote.retries import retrying
+from graphmill.planning.remote.store import RemoteFile
+from graphmill.planning.remote.urls import is_url, split_url
 from graphmill.planning.results import ZooResult
 
 _RESERVED = ("report.html", STATE_FOLDER)
@@ -39,6 +44,7 @@ def gone_companions(plan: Plan, ledger: Ledger) -> list[str]:
 
 class _Copier:
     def __init__(self, plan: Plan, ledger: Ledger, result: ZooResult) -> None:
+        self._plan = plan
         self._destination = plan.destination
         self._ledger = ledger
         self._result = result
@@ -47,7 +53,7 @@ class _Copier:
         self._data_of = cache(_external_data)
 
     def copy(self, found: Findings) -> None:
-        due: dict[str, tuple[Path, CompanionClaim]] = {}
+        due: dict[str, tuple[str, CompanionClaim]] = {}
         for name, sources in sorted(found.files.items()):
             try:
                 if change := self._examine(name, sources):
@@ -67,7 +73,7 @@ class _Copier:
 
     def _examine(
         self, name: str, sources: dict[str, list[Family]]
-    ) -> tuple[Path, CompanionClaim] | None:
+    ) -> tuple[str, CompanionClaim] | None:
         """The file to copy and the claim to make, if the destination lacks its content."""
         source, families = min(sources.items())
         # An old model must not get the tokenizer of a new one.
@@ -75,14 +81,15 @@ class _Copier:
             return None
         if name.encode(errors="replace").decode() != name:
             raise PublishError("its name is not valid Unicode; rename it")
-        earlier, path = self._ledger.companions.get(name), Path(source)
-        if earlier is None and any(path in self._data_of(family) for family in families):
+        earlier = self._ledger.companions.get(name)
+        if earlier is None and any(source in self._data_of(family) for family in families):
             return None
         if name.partition("/")[0] in _RESERVED:
             raise PublishError("graphmill uses that name")
-        original = fingerprint(path, earlier.original if earlier else None)
+        is_same = earlier is not None and earlier.source == self._ledger.relative(source)
+        original = self._fingerprint(source, earlier.original if earlier and is_same else None)
         for other in sources.keys() - {source}:
-            if fingerprint(Path(other)).digest != original.digest:
+            if self._fingerprint(other, None).digest != original.digest:
                 raise PublishError(f"{source} and {other} differ; give their outputs two folders")
 
         present = self._own_copy(name, earlier)
@@ -102,17 +109,34 @@ class _Copier:
         if is_current:
             self._ledger.companions[name] = claim
             return None
-        return path, claim
+        return source, claim
+
+    def _fingerprint(self, source: str, known: Fingerprint | None) -> Fingerprint:
+        """A remote file is not fetched while its version is the known one."""
+        if not is_url(source):
+            return fingerprint(Path(source), known)
+        if known and known.version == self._listed(source).version:
+            return known
+        return replace(self._fetch(source)[1], stamp=None)
+
+    def _fetch(self, url: str) -> tuple[Path, Fingerprint]:
+        return retrying(lambda: fetch_file(self._listed(url), self._plan.options))
+
+    def _listed(self, url: str) -> RemoteFile:
+        file = self._plan.catalogue.seen(split_url(url))
+        assert file is not None
+        return file
 
     def _own_copy(self, name: str, claim: CompanionClaim | None) -> Fingerprint | None:
         copies = (self._destination.confirm(name, copy) for copy in (claim.copies if claim else ()))
         return next(filter(None, copies), None)
 
-    def _put(self, name: str, source: Path, claim: CompanionClaim) -> None:
+    def _put(self, name: str, source: str, claim: CompanionClaim) -> None:
         """From a snapshot, since whoever writes the source may not have finished."""
         wanted = claim.copies[-1]
+        path = self._fetch(source)[0] if is_url(source) else source
         with open_stage(self._destination.folder) as stage:
-            snapshot = shutil.copyfile(source, stage / "companion")
+            snapshot = shutil.copyfile(path, stage / "companion")
             if fingerprint(snapshot).digest != wanted.digest:
                 raise PublishError("it changed while it was being copied; run again")
             self._destination.put(name, snapshot)
@@ -125,11 +149,11 @@ class _Copier:
         self._result.warnings.append(line.encode(errors="backslashreplace").decode())
 
 
-def _external_data(family: Family) -> set[Path]:
+def _external_data(family: Family) -> set[str]:
     """The sources' weights, which a wide glob matches too."""
     records = ((job, read_record(job)) for job in family.jobs)
     return {
-        Path(os.path.normpath(job.source.parent / name))
+        place_from(job.place, f"../{name}")
         for job, record in records
         for name in (record.source_data if record else ())
     }
@@ -142,7 +166,7 @@ def _orphans(plan: Plan, ledger: Ledger, found: Findings) -> list[str]:
         if claim.owner != ledger.owner or name in found.files:
             continue
         is_unused = is_whole and claim.model is not None and claim.model not in plan.targets
-        if is_unused or _is_gone(ledger.absolute(claim)):
+        if is_unused or _is_gone(plan, ledger.absolute(claim)):
             if plan.destination.exists(name):
                 orphans.append(name)
             else:
@@ -150,8 +174,10 @@ def _orphans(plan: Plan, ledger: Ledger, found: Findings) -> list[str]:
     return orphans
 
 
-def _is_gone(source: str) -> bool:
+def _is_gone(plan: Plan, source: str) -> bool:
     """What cannot be looked at may still be there."""
+    if is_url(source):
+        return plan.catalogue.find(split_url(source)) is None
     try:
         os.lstat(source)
     except OSError as error:

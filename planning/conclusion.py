@@ -55,7 +55,7 @@ def _keep_ledger(plan: Plan, pairs: list[tuple[Job, ModelResult]], result: ZooRe
     ledger = Ledger(plan)
     for job, model in pairs:
         if model.output and not model.stale:
-            source = ledger.relative(str(job.source))
+            source = ledger.relative(job.place)
             claim = OutputClaim(owner=ledger.owner, source=source, digest=model.source_digest)
             ledger.outputs[model.output] = claim
     try:

@@ -36,3 +36,9 @@ class Job(BaseModel):
     """Whether the output lies beside variants of it, or beside outputs from other folders."""
     known_failure: str | None = None
     """Why the manifest expects it to fail."""
+
+    @property
+    def place(self) -> str:
+        """The source's URL, or else its path."""
+        remote = self.remote.get(self.source)
+        return remote.url if remote else str(self.source)

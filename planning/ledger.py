@@ -10,7 +10,7 @@ from graphmill.planning.destinations import Destination
 from graphmill.planning.destinations.record import STATE_FOLDER
 from graphmill.planning.fingerprints import Fingerprint
 from graphmill.planning.plan import Plan
-from graphmill.planning.remote.urls import is_url
+from graphmill.planning.remote.urls import is_url, parse_url
 
 T = TypeVar("T")
 
@@ -84,10 +84,14 @@ def has_ledger(destination: Destination) -> bool:
 
 def owner_of(plan: Plan) -> str:
     """Stands for the source. It lasts if the source and the destination move together."""
-    place = plan.source if is_url(plan.source) else os.path.realpath(plan.source)
-    if not is_url(place) and plan.destination.url is None:
-        place = _relative(place, os.path.realpath(plan.destination.location))
-    return blake3(os.fsencode(place.rstrip("/"))).hexdigest(8)
+    if is_url(plan.source):
+        url = parse_url(plan.source)
+        place = str(url._replace(root=url.root.partition("@")[0]))  # Whatever its revision.
+    else:
+        place = os.path.realpath(plan.source)
+        if plan.destination.url is None:
+            place = _relative(place, os.path.realpath(plan.destination.location))
+    return blake3(os.fsencode(place)).hexdigest(8)
 
 
 def _relative(path: str, folder: str) -> str:

@@ -16,6 +16,7 @@ from graphmill.planning.manifest import is_manifest
 from graphmill.planning.options import Options
 from graphmill.planning.publishing import recover
 from graphmill.planning.records import STATE_FOLDER, Record, standings
+from graphmill.planning.remote.catalogue import Catalogue
 from graphmill.planning.remote.store import RemoteError
 from graphmill.planning.remote.urls import is_url, parse_url
 from graphmill.planning.remote_zoo import refuse_overwriting, zoo_of_url
@@ -52,6 +53,8 @@ class Plan:
     """Why each stale job has to be built, by its name."""
     checks: dict[Options, str | None] = field(default_factory=dict)
     """The options to try on the passes before any work, with their lines in the manifest."""
+    catalogue: Catalogue = field(default_factory=Catalogue)
+    """What has been learnt about remote places."""
     started: datetime = field(default_factory=lambda: datetime.now(UTC))
     clock: float = field(default_factory=time.perf_counter)
     """The performance counter at the start."""
@@ -72,6 +75,7 @@ def make_plan(source: str, destination: str, options: Options, *, dry: bool = Fa
             zoo.options,
             zoo.is_zoo,
             targets,
+            catalogue=zoo.catalogue,
             started=started,
             clock=clock,
         )

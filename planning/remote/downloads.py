@@ -61,6 +61,13 @@ def fetch(job: Job, data_files_of: Callable[[Path], list[str]]) -> None:
                 _refresh(copy, copy.name, file)
 
 
+def fetch_file(file: RemoteFile, options: Options) -> tuple[Path, Fingerprint]:
+    """An up-to-date copy of one file that is no job's. Raises RemoteError."""
+    copy = local_copy(file.url, options)
+    with _locked(copy):
+        return copy, _refresh(copy, copy.name, file)
+
+
 def _fetch_model(copy: Path, planned: RemoteFile, data_of: Callable[[Path], list[str]]) -> None:
     # Hours may have passed since the plan, and the data is asked for as it is now.
     model = _refresh(copy, copy.name, _require(split_url(planned.url)))

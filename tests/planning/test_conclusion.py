@@ -221,3 +221,20 @@ def test_the_companions_of_one_file_are_found_from_its_folder(zoo, out):
     assert set(contents(out)) == {"m.onnx", "config.json", "vocab.txt"}
     assert result.warnings == ['--copy "*.yaml" matches no companion file']
     assert last_run(open_destination(str(out))) is None
+
+
+def test_a_manifests_entries_bring_their_own_companions(zoo, out):
+    write(zoo, {"config.json": b"top", "nlp/config.json": b"nlp"})
+    entries = [
+        "{source: a.onnx, output: x/a.onnx, copy: config.json}",
+        "{source: nlp/c.onnx, output: y/c.onnx, copy: config.json}",
+    ]
+    manifest = zoo / "zoo.yaml"
+    manifest.write_text(f"models: [{', '.join(entries)}]")
+    assert run(manifest, out).copied == ["x/config.json", "y/config.json"]
+    manifest.write_text(f"models: [{entries[0]}]")
+    assert run(manifest, out, prune=True).pruned == ["y/c.onnx", "y/config.json"]
+    manifest.write_text(f"models: [{', '.join(entries).replace('y/c', 'x/c')}]")
+    [warning] = run(manifest, out).warnings
+    assert "differ" in warning
+    assert contents(out)["x/config.json"] == b"top"
