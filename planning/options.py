@@ -148,7 +148,7 @@ class Options(BaseModel):
         return [
             f"{name}:{','.join('?' if size is None else str(size) for size in sizes)}"
             if isinstance(sizes, list | tuple)
-            else f"{name}{'=' if info.field_name == 'dim' else ':'}{sizes}"
+            else f"{name}{'=' if info.field_name == 'dim' else ':'}{'' if sizes is None else sizes}"
             for name, sizes in value.items()
         ]
 
@@ -278,5 +278,7 @@ def override(
         raise UsageError(f'unknown option "{spell(name)}"{hint}')
     if error["type"] == "value_error":
         raise UsageError(f"{spell(name)}: {error['ctx']['error']}")
-    demand = error["msg"].replace("Input", "it").partition(", unable")[0]
+    demand = (
+        error["msg"].replace("Input", "it").replace("valid tuple", "list").partition(", unable")[0]
+    )
     raise UsageError(f"{spell(name)} is {error['input']}, but {demand}")

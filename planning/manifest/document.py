@@ -65,7 +65,9 @@ class Node:
     def _kind(self) -> str:
         if isinstance(self.value, str) and self.value.strip():
             return quoted(self.value)
-        return {list: "a list", dict: "a mapping"}.get(type(self.value), "empty")
+        if isinstance(self.value, list | dict):
+            return "a list" if isinstance(self.value, list) else "a mapping"
+        return "empty"
 
 
 def quoted(text: str) -> str:

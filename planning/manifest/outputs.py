@@ -24,6 +24,8 @@ def relative_name(text: str, node: Node) -> str:
         raise node.error("an output has to lie inside the destination; give a path below it")
     if "\\" in text or not text.isprintable():
         raise node.error(f'the output {quoted(text)} should be printable, with "/" between folders')
+    if path.name.lower() == ".onnx":
+        raise node.error(f"the output {quoted(text)} has no name before its suffix")
     return str(path)
 
 

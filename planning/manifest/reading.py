@@ -56,7 +56,8 @@ def zoo_of_manifest(path: Path, destination: Path, options: Options) -> Zoo:
 def _top_level(document: Node) -> dict[str, Node]:
     fields = document.mapping('a manifest, with its "models",')
     # First, since a later version may have keys that this one would call mistakes.
-    if "version" in fields and (version := fields["version"].text('"version"')) != str(VERSION):
+    version = fields["version"].text('"version"') if "version" in fields else str(VERSION)
+    if version.removesuffix(".0") != str(VERSION):
         raise fields["version"].error(
             f"this graphmill reads version {VERSION}, not {quoted(version)}; upgrade it"
         )

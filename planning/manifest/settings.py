@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from graphmill.planning.errors import UsageError
-from graphmill.planning.manifest.document import Node, suggestion, unknown_key
+from graphmill.planning.manifest.document import Node, quoted, suggestion, unknown_key
 from graphmill.planning.manifest.patterns import locate
 from graphmill.planning.options import (
     PRECISION_OPTIONS,
@@ -18,7 +18,7 @@ from graphmill.planning.sources import require_samples
 
 _OF_A_COMMAND = ("only", "exclude", "force", "failed", "direct", "shards", "given")
 _OF_A_ZOO = ("jobs", "cache_dir", "cache_limit", "history_days", "prune")
-OF_A_MODEL = tuple(name for name in Options.model_fields if name not in _OF_A_COMMAND + _OF_A_ZOO)
+_OF_A_MODEL = tuple(name for name in Options.model_fields if name not in _OF_A_COMMAND + _OF_A_ZOO)
 _PATHS = ("samples", "calibration", "cache_dir")
 _KNOWN_TO_PASSES = ("passes", "enable", "disable", "opset")
 
@@ -38,6 +38,7 @@ class Settings:
         self.checks: dict[Options, str] = {}
         """Single options that only the passes can judge, with their lines."""
         self._root = root
+        self._of_command = options
         self._given = {name: Setting(value) for name, value in given_values(options).items()}
         self._values: dict[tuple[str, str], object] = {}
         self._options: dict[frozenset[tuple[str, object]], Options] = {}
@@ -51,7 +52,7 @@ class Settings:
         for key, node in fields.items():
             if key in others:
                 continue
-            if key in OF_A_MODEL or (of_zoo and key in _OF_A_ZOO):
+            if key in _OF_A_MODEL or (of_zoo and key in _OF_A_ZOO):
                 layer[key] = Setting(self._value(key, node), node.where)
             elif key in _OF_A_ZOO:
                 raise node.error(f'"{key}" holds for the whole zoo; move it under "defaults"')
@@ -59,14 +60,17 @@ class Settings:
                 raise node.error(f'"{key}" does not belong here; give it with the command')
             elif key == "options":
                 raise node.error('unknown key "options"; write each option directly in its place')
+            elif "source" in others and "source" not in fields and isinstance(node.value, dict):
+                raise node.error(f'unknown key {quoted(key)}; start each entry with "- source:"')
             else:
-                known = (*others, *OF_A_MODEL, *_OF_A_ZOO)
+                known = (*others, *_OF_A_MODEL, *_OF_A_ZOO)
                 raise unknown_key(key, node, known, f"use an option, or {', '.join(others)}")
         return layer
 
     def of_zoo(self, defaults: Layer) -> Options:
-        layer = defaults | self._given
-        return self._validate({name: layer[name] for name in layer if name not in OF_A_MODEL})
+        """The given options, whole, so that planning again with these gives the same jobs."""
+        names = (defaults.keys() & _OF_A_ZOO) - self._given.keys()
+        return self._of_command.model_copy(update={name: defaults[name].value for name in names})
 
     def of_model(self, defaults: Layer, entry: Layer, variant: Layer) -> Options:
         layer = defaults | entry | variant | self._given
@@ -113,6 +117,8 @@ class Settings:
         """Checked by itself, so that a wrong value is found even where another overrides it."""
         if name in _PATHS:
             text = node.text(f'"{name}"')
+            if name == "cache_dir" and "://" in text:
+                raise node.error("the cache has to be a local folder")
             raw = text if "://" in text else locate(text, self._root)
         elif name == "outputs" and str(raw).lower().endswith(".onnx"):
             raise node.error('"outputs" names tensors; did you mean "output"?')

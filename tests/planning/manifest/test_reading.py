@@ -106,6 +106,8 @@ def test_known_failures():
         ("zoo.yaml", "cannot include another"),
         ("", "a source should be text, but it is empty"),
         ("{source: []}", "a source should be text"),
+        ("b.onnx: {rtol: 1}", 'start each entry with "- source:"'),
+        ("{source: b.onnx, output: x/.onnx}", "has no name"),
         ("{rtol: 1}", 'needs a "source"'),
         ("{path: b.onnx}", 'did you mean "source"?'),
         ("{source: v, exclude: '*'}", "leaves none"),

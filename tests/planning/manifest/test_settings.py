@@ -22,6 +22,7 @@ def test_the_nearest_setting_wins_and_flags_win_over_all():
     assert (options.disable, plan.options.jobs) == (("y",), 3)
     plan = plan_of(LAYERS, seed=0, rtol=5, jobs=1)
     assert (plan.jobs[0].options.seed, plan.jobs[0].options.rtol, plan.options.jobs) == (0, 5, 1)
+    assert make_plan("zoo.yaml", "out", plan.options).jobs == plan.jobs
 
 
 @pytest.mark.parametrize(("flags", "seed"), [({}, 3), ({"seed": 0}, 0), ({"seed": 7}, 7)])
@@ -94,6 +95,8 @@ def test_only_a_name_written_for_one_model_has_to_be_in_it():
         ("rtol: -1", "greater than or equal to 0"),
         ("precision: int9", 'did you mean "int8"?'),
         ("input_shape: {x: {y: 1}}", "input_shape"),
+        ("dim: {batch: }", "neither a size nor a name"),
+        ("enable: {a: b}", "it should be a list"),
         ("keep: [[a]]", "should be a valid string"),
         ("samples: nowhere", "which is no folder"),
         ("samples: [a, b]", "should be text"),
