@@ -34,7 +34,7 @@ _INT8_OPTIONS = ("calibration_method", "symmetric", "form")
 PRECISION_OPTIONS = ("precision", "calibration", "min_sqnr", "keep_float", *_INT8_OPTIONS)
 """These steer the low-precision stage."""
 
-Place = Path | str
+Place = str | Path
 """Once validated, text is a URL."""
 Precision = Literal["fp32", "fp16", "int8", "int8-dynamic", "int8-weights", "int4-weights"]
 
