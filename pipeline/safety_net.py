@@ -149,7 +149,9 @@ class SafetyNet:
             else:
                 continue
             kept.add(what)
-            if path:  # Warnings are recorded, and a destination may move.
+            if path and self._evidence.job.destination_url:
+                lines[index] += f"; the {what} is in {path}"
+            elif path:  # Warnings are recorded, and a destination may move.
                 place = path.relative_to(self._evidence.job.destination).as_posix()
                 lines[index] += f"; the {what} is in the destination's {place}"
         return lines

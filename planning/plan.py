@@ -8,6 +8,7 @@ from datetime import UTC, datetime
 from pathlib import Path
 
 from graphmill.planning.destinations import Destination, open_destination
+from graphmill.planning.destinations.s3 import S3Destination
 from graphmill.planning.entries import Entry, Zoo, zoo_of_file, zoo_of_folder
 from graphmill.planning.errors import UsageError
 from graphmill.planning.inputs import Inputs
@@ -17,6 +18,7 @@ from graphmill.planning.options import Options
 from graphmill.planning.publishing import recover
 from graphmill.planning.records import STATE_FOLDER, Record, standings
 from graphmill.planning.remote.catalogue import Catalogue
+from graphmill.planning.remote.retries import retrying
 from graphmill.planning.remote.store import RemoteError
 from graphmill.planning.remote.urls import is_url, parse_url
 from graphmill.planning.remote_zoo import refuse_overwriting, zoo_of_url
@@ -178,6 +180,8 @@ def _fill(plan: Plan, zoo: Zoo, dry: bool) -> None:
     plan.stale.sort(key=lambda job: -job.size)
     if plan.stale:
         _refuse_unwritable(zoo.destination)
+        if isinstance(plan.destination, S3Destination) and not dry:
+            retrying(plan.destination.try_writing)
 
 
 def _last_failures(plan: Plan) -> set[str]:

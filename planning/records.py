@@ -27,7 +27,6 @@ __all__ = [
     "conditions_of",
     "read_record",
     "source_fingerprints",
-    "staleness",
     "standings",
     "target_name",
 ]
@@ -60,10 +59,6 @@ def conditions_of(job: Job) -> Conditions:
     return Conditions(code=code_digest(), options=_deciding(job.options), samples=samples)
 
 
-def staleness(job: Job) -> str | None:
-    return _standing(job, refresh=False).reason
-
-
 def standings(jobs: Sequence[Job], *, refresh: bool = True) -> Iterator[Standing]:
     """In the order of the jobs. Remote ones are asked for together, since each takes requests."""
     standing = partial(_standing, refresh=refresh)
@@ -72,12 +67,15 @@ def standings(jobs: Sequence[Job], *, refresh: bool = True) -> Iterator[Standing
         return
     from concurrent.futures import ThreadPoolExecutor
 
+    def patiently(job: Job) -> Standing:
+        return retrying(lambda: standing(job))
+
     with ThreadPoolExecutor(_REQUESTS_AT_ONCE) as threads:
         for start in range(0, len(jobs), _BATCH):
-            yield from threads.map(standing, jobs[start : start + _BATCH])
+            yield from threads.map(patiently, jobs[start : start + _BATCH])
 
 
-def _standing(job: Job, *, refresh: bool = True) -> Standing:
+def _standing(job: Job, *, refresh: bool) -> Standing:
     """`refresh` notes the status of touched or moved files, so that they are hashed only once."""
     destination = destination_of(job)
     record = destination.record(target_name(job))

@@ -6,6 +6,7 @@ from pathlib import Path
 from blake3 import blake3
 
 from graphmill.planning.destinations.base import Destination
+from graphmill.planning.destinations.record import STATE_FOLDER
 from graphmill.planning.errors import UsageError
 from graphmill.planning.fingerprints import Fingerprint, fingerprint
 from graphmill.planning.home import home_folder
@@ -51,6 +52,11 @@ class S3Destination(Destination):
 
     def confirm(self, name: str, known: Fingerprint) -> Fingerprint | None:
         return known if self._bucket.digest(self._prefix + name) == known.digest else None
+
+    def try_writing(self) -> None:
+        """So that missing rights show before the models are built, not after."""
+        self.write(probe := f"{STATE_FOLDER}/probe", b"")
+        self.remove(probe)
 
     def lock(self) -> AbstractContextManager[object]:
         """There is none: one request replaces an output, since its data never changes."""

@@ -103,7 +103,7 @@ def test_a_manifest_mixes_places_and_a_missing_model_fails_alone(hub, out, tmp_p
     results = run(tmp_path / "zoo.yaml", out)
     assert results.pop("gone.onnx") == f"{ZOO}/gone.onnx: there is no such file"
     assert list(results.values()) == ["verified"] * 3
-    assert (out / "acme/zoo/a.onnx").exists()
+    assert (out / "acme/zoo/a.fp16.onnx").exists()
     assert len(hub.downloads()) == 3
 
 
