@@ -37,3 +37,9 @@ deployments:
     concurrency_limit:
       limit: 1
       collision_strategy: ENQUEUE
+
+  - name: shard
+    description: A part of a zoo. The zoo flow starts these runs when it has the option `shards`.
+    entrypoint: graphmill.flows.shard_flow
+    work_pool:
+      name: graphmill

@@ -8,9 +8,10 @@ from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
     from graphmill.flows.model import model_flow
+    from graphmill.flows.shard import shard_flow
     from graphmill.flows.zoo import zoo_flow
 
-__all__ = ["model_flow", "zoo_flow"]
+__all__ = ["model_flow", "shard_flow", "zoo_flow"]
 
 
 def __getattr__(name: str) -> object:

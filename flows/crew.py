@@ -26,11 +26,16 @@ def worker_modules(options: Options) -> tuple[str, ...]:
 
 
 def check_before_work(pool: Pool, plan: Plan) -> None:
-    """Raises UsageError. Prefect itself would just stop caching if it could not write."""
+    """Raises UsageError."""
     check_in_worker(pool, plan)
     if plan.options.direct:
         return
-    cache = cache_folder(plan.options)
+    check_cache(plan.options)
+
+
+def check_cache(options: Options) -> None:
+    """Raises UsageError. Prefect itself would just stop caching if it could not write."""
+    cache = cache_folder(options)
     try:
         cache.mkdir(mode=0o700, parents=True, exist_ok=True)
         TemporaryFile(dir=cache).close()

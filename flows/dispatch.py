@@ -9,13 +9,16 @@ from uuid import UUID
 from prefect import Task, get_run_logger
 from prefect.client.schemas.objects import State
 from prefect.exceptions import ObjectNotFound
+from prefect.settings import get_current_settings
 from prefect.states import Cancelled, Crashed, Failed, Pending
 
 from graphmill.flows.artifacts import Progress, current_run
-from graphmill.flows.crew import Crew
+from graphmill.flows.crew import Crew, worker_modules
+from graphmill.flows.environment import inherited_environment
 from graphmill.flows.history import attempts, close_models, count_ended_tasks
 from graphmill.flows.model import TaskNews, model_flow, run_in_worker
-from graphmill.pipeline.zoo import Dispatcher
+from graphmill.pipeline.pool import Pool
+from graphmill.pipeline.zoo import Dispatcher, count_workers
 from graphmill.planning.job import Job
 from graphmill.planning.options import Options
 from graphmill.planning.results import Listener, ModelResult
@@ -35,11 +38,39 @@ def cancelled() -> State[Any]:
     return Cancelled(message="The run was cancelled.")
 
 
+def stop_if_ended() -> None:
+    """Raises RunCancelled, also if the current run has been taken for dead."""
+    client, run = current_run()
+    state = client.read_flow_run(run).state
+    if state is not None and (state.is_cancelling() or state.is_final()):
+        raise RunCancelled
+
+
+def new_pool() -> Pool:
+    """With the settings of this run, however they were made, and the server that it is on."""
+    settings = get_current_settings().to_environment_variables(exclude_unset=True)
+    server = str(current_run()[0].api_url)
+    return Pool({**inherited_environment(), **settings, "PREFECT_API_URL": server})
+
+
+def warm_up(pool: Pool, models: int, options: Options) -> None:
+    pool.warm_up(count_workers(options, models), *worker_modules(options))
+
+
+def dispatch(jobs: Sequence[Job], options: Options, crew: Crew) -> list[ModelResult]:
+    """Build these on this machine, as a part of the current run."""
+    dispatcher = (WatchedDispatcher if options.direct else FlowDispatcher)(crew, len(jobs))
+    try:
+        return dispatcher.run(jobs, options)
+    finally:
+        dispatcher.progress.update(len(dispatcher.results))
+
+
 class WatchedDispatcher(Dispatcher):
     """Shows the progress in the zoo's run, and stops when that run is cancelled."""
 
     def __init__(self, crew: Crew, models: int) -> None:
-        super().__init__(crew.pool, _Logbook(crew.listener))
+        super().__init__(crew.pool, Logbook(crew.listener))
         self._client, self._zoo_run = current_run()
         self.progress = Progress(models)
         self._last_poll = time.monotonic()
@@ -51,9 +82,7 @@ class WatchedDispatcher(Dispatcher):
 
     def poll(self) -> None:
         self.progress.update(len(self.results))
-        state = self._client.read_flow_run(self._zoo_run).state
-        if state is not None and (state.is_cancelling() or state.is_cancelled()):
-            raise RunCancelled
+        stop_if_ended()
 
 
 class FlowDispatcher(WatchedDispatcher):
@@ -140,7 +169,7 @@ class FlowDispatcher(WatchedDispatcher):
                 del self._orphans[task_run]
 
 
-class _Logbook:
+class Logbook:
     """Writes a line for each model to the log of the zoo's run, and tells whoever watches."""
 
     def __init__(self, watcher: Listener | None) -> None:

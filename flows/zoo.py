@@ -4,16 +4,14 @@ from pathlib import Path
 
 from prefect import flow, get_run_logger, runtime
 from prefect.client.schemas.objects import State
-from prefect.settings import get_current_settings
 from prefect.states import Completed, Failed
 
-from graphmill.flows.artifacts import current_run, show_markdown
-from graphmill.flows.crew import Crew, check_before_work, current_crew, worker_modules
-from graphmill.flows.dispatch import FlowDispatcher, RunCancelled, WatchedDispatcher, cancelled
-from graphmill.flows.environment import inherited_environment
-from graphmill.pipeline.pool import Pool
+from graphmill.flows.artifacts import show_markdown
+from graphmill.flows.crew import Crew, check_before_work, current_crew
+from graphmill.flows.dispatch import RunCancelled, cancelled, dispatch, new_pool, warm_up
+from graphmill.flows.pulse import Pulse
+from graphmill.flows.shards.coordinator import Coordinator
 from graphmill.pipeline.run import carry_out
-from graphmill.pipeline.zoo import count_workers
 from graphmill.planning.errors import UsageError
 from graphmill.planning.options import Options
 from graphmill.planning.plan import Plan, make_plan
@@ -47,7 +45,9 @@ def zoo_flow(
         options: How to optimize, verify and schedule the models.
     """
     try:
-        result = _run(source, destination, options)
+        with Pulse() as pulse:
+            pulse.close_dead_predecessors(options.heartbeat_timeout)
+            result = _run(source, destination, options, pulse)
     except (KeyboardInterrupt, RunCancelled):
         return cancelled()
     except UsageError as error:
@@ -58,7 +58,7 @@ def zoo_flow(
     return (Failed if result.unexpected else Completed)(message=_outcome(result), data=result)
 
 
-def _run(source: str, destination: str, options: Options) -> ZooResult:
+def _run(source: str, destination: str, options: Options, pulse: Pulse) -> ZooResult:
     places = (source, destination, options.cache_dir, options.calibration, options.samples)
     paths = [Path(place) for place in places if place and "://" not in str(place)]
     is_on_worker = runtime.deployment.id and current_crew.get() is None
@@ -69,28 +69,20 @@ def _run(source: str, destination: str, options: Options) -> ZooResult:
         "%d of %d models to build", len(plan.stale), len(plan.stale) + len(plan.settled)
     )
     previous = last_run(plan.destination) if plan.is_zoo else None
-    result = carry_out(plan, _build)
+    result = carry_out(plan, lambda plan: _build(plan, pulse))
     show_markdown(markdown_summary(result, previous), "Summary")
     return result
 
 
-def _build(plan: Plan) -> list[ModelResult]:
-    jobs, options = plan.stale, plan.options
-    crew = current_crew.get() or Crew(Pool(_worker_environment()), None)
+def _build(plan: Plan, pulse: Pulse) -> list[ModelResult]:
+    crew = current_crew.get() or Crew(new_pool(), None)
     with crew.pool:
-        crew.pool.warm_up(count_workers(options, len(jobs)), *worker_modules(options))
+        if plan.options.shards:
+            check_before_work(crew.pool, plan)
+            return Coordinator(plan, crew, pulse).run()
+        warm_up(crew.pool, len(plan.stale), plan.options)
         check_before_work(crew.pool, plan)
-        dispatcher = (WatchedDispatcher if options.direct else FlowDispatcher)(crew, len(jobs))
-        try:
-            return dispatcher.run(jobs, options)
-        finally:
-            dispatcher.progress.update(len(dispatcher.results))
-
-
-def _worker_environment() -> dict[str, str]:
-    """The settings of this run, however they were made, and the server that it is on."""
-    settings = get_current_settings().to_environment_variables(exclude_unset=True)
-    return {**inherited_environment(), **settings, "PREFECT_API_URL": str(current_run()[0].api_url)}
+        return dispatch(plan.stale, plan.options, crew)
 
 
 def _log_problems(result: ZooResult) -> None:

@@ -23,6 +23,8 @@ SCHEDULING_OPTIONS = (
     "copy",
     "prune",
     "given",
+    "shards",
+    "heartbeat_timeout",
     "cache_dir",
     "cache_limit",
     "history_days",
@@ -116,6 +118,10 @@ class Options(BaseModel):
     """Seconds after which a model fails."""
     direct: bool = False
     """Run without Prefect and its pass cache. The output is the same."""
+    shards: int | None = Field(default=None, ge=1, le=1000)
+    """Split the models into this many parts, for the workers of your Prefect server."""
+    heartbeat_timeout: float = Field(default=120, ge=15, allow_inf_nan=False)
+    """Seconds of silence after which the machine of a shard or a deployment's run is dead."""
     force: bool = False
     """Build even the models that are up to date."""
     failed: bool = False
@@ -189,6 +195,13 @@ class Options(BaseModel):
             if not glob.strip() or PureWindowsPath(glob).anchor or "://" in glob or "\0" in glob:
                 raise ValueError("a glob starts from the models' folders; write one like *.json")
         return globs
+
+    @field_validator("shards")
+    @classmethod
+    def _needs_prefect(cls, shards: int | None, info: ValidationInfo) -> int | None:
+        if shards and info.data.get("direct"):
+            raise ValueError("they are Prefect's runs, and a direct run has none; choose one")
+        return shards
 
     @field_validator("strict")
     @classmethod

@@ -53,6 +53,7 @@ _METAVARS = {
     "only": "GLOB",
     "exclude": "GLOB",
     "timeout": "SECONDS",
+    "heartbeat_timeout": "SECONDS",
     "cache_dir": "DIR",
     "cache_limit": "SIZE",
     "history_days": "DAYS",

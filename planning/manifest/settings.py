@@ -16,7 +16,16 @@ from graphmill.planning.options import (
 )
 from graphmill.planning.sources import require_samples
 
-_OF_A_COMMAND = ("only", "exclude", "force", "failed", "direct", "shards", "given")
+_OF_A_COMMAND = (
+    "only",
+    "exclude",
+    "force",
+    "failed",
+    "direct",
+    "shards",
+    "heartbeat_timeout",
+    "given",
+)
 _OF_A_ZOO = ("jobs", "cache_dir", "cache_limit", "history_days", "prune")
 _OF_A_MODEL = tuple(name for name in Options.model_fields if name not in _OF_A_COMMAND + _OF_A_ZOO)
 _PATHS = ("samples", "calibration", "cache_dir")

@@ -4,6 +4,7 @@ import ctypes
 import os
 import shutil
 import signal
+import time
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -89,4 +90,17 @@ class DamageCache(ModelPass):
             shutil.rmtree(cache)
         for path in cache.glob("blobs/*" if self.how == "weights" else "graphs/*/*"):
             path.write_bytes(bytes(path.stat().st_size))
+        return False
+
+
+@register
+@dataclass(kw_only=True)
+class Hold(ModelPass):
+    """On a machine with the folder GRAPHMILL_HOME/hold, let one model pass and stop at the next."""
+
+    def run_on_model(self, model):
+        if (folder := Path(os.environ["GRAPHMILL_HOME"], "hold")).exists():
+            (folder / model.name).touch()
+            while folder.exists() and len(list(folder.iterdir())) > 1:
+                time.sleep(0.1)
         return False
