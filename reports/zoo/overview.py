@@ -57,8 +57,10 @@ class Overview:
         noun = "model" if total == 1 else "models"
         if failed := self.counts.get("failed"):
             return f"{failed:,} of {total:,} {noun} failed"
+        if not total:
+            return "The zoo has no models"
         if self.failures:
-            return f"{len(self.published):,} of {total:,} {noun} ready, and no new failure"
+            return f"{len(self.published):,} of {total:,} {noun} ready; the failures are known"
         return "The model is ready" if total == 1 else f"All {total:,} models are ready"
 
     def by_importance(self) -> list[ModelResult]:

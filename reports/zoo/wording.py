@@ -2,7 +2,7 @@
 
 from datetime import UTC, datetime
 
-from graphmill.planning.results import ModelResult
+from graphmill.planning.results import ModelResult, PrecisionResult
 from graphmill.reports import figures
 from graphmill.reports.terminal import printable
 
@@ -34,6 +34,23 @@ def accuracy(model: ModelResult) -> str:
     if low := model.low_precision:
         return low.precision if low.sqnr is None else f"{low.sqnr:.1f} dB"
     return "" if model.max_error is None else figures.error(model.max_error)
+
+
+def precision(low: PrecisionResult) -> str:
+    facts = []
+    if low.sqnr is not None:
+        kind = "held-out sample" if low.held_out else "sample"
+        facts.append(f"SQNR {low.sqnr:.1f} dB on {figures.plural(low.samples, kind)}")
+    if low.metric_before is not None and low.metric_after is not None:
+        facts.append(f"metric {low.metric_before:.4g} → {low.metric_after:.4g}")
+    for name, share in (("size", low.size), ("latency", low.latency)):
+        if share is not None:
+            facts.append(f"{share:.0%} of the float model's {name}")
+    if integer := sum(kernel.integer for kernel in low.kernels):
+        facts.append(f"{integer} of {len(low.kernels)} kernels on integers")
+    if low.returned:
+        facts.append(f"{figures.plural(len(low.returned), 'layer')} returned to float")
+    return ", ".join(facts)
 
 
 def cause(model: ModelResult) -> str:
