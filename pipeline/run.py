@@ -5,8 +5,20 @@ from collections.abc import Callable
 from graphmill.planning.conclusion import conclude
 from graphmill.planning.plan import Plan
 from graphmill.planning.results import ModelResult, ZooResult
+from graphmill.planning.runs import last_run
+from graphmill.reports.zoo import reports_are_current, write_reports
 
 
-def carry_out(plan: Plan, build: Callable[[Plan], list[ModelResult]]) -> ZooResult:
+def carry_out(
+    plan: Plan, build: Callable[[Plan], list[ModelResult]], *, always_report: bool = False
+) -> ZooResult:
     """`build` returns a result for each stale job, and is not called if there is none."""
-    return conclude(plan, build(plan) if plan.stale else [])
+    built = build(plan) if plan.stale else []
+    if not plan.is_zoo:
+        return conclude(plan, built)
+    previous = last_run(plan.destination)
+    result = conclude(plan, built)
+    is_idle = not (always_report or built or result.pruned)
+    if not (is_idle and reports_are_current(plan.destination, result, previous)):
+        write_reports(plan.destination, result, previous, plan.options.history_days)
+    return result

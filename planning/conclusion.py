@@ -38,9 +38,13 @@ def _mark(plan: Plan, job: Job, model: ModelResult) -> None:
     destination, output = plan.destination, target_name(job)
     is_failed = model.status is Status.FAILED
     try:
-        model.stale = is_failed and destination.exists(output) and bool(destination.record(output))
+        standing = destination.record(output) if is_failed and destination.exists(output) else None
     except OSError:  # The model's own failure already tells of the destination's.
-        model.stale = False
+        standing = None
+    if standing:  # So that a model which is mended later is compared with what callers had.
+        model.interface_after = standing.result.interface_after
+    model.stale = standing is not None
+    model.built_because = plan.reasons.get(job.name)
     model.output = output if model.stale or not is_failed else None
     model.known_failure = job.known_failure
     if job.known_failure is not None and not is_failed:

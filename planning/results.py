@@ -113,6 +113,8 @@ class ModelResult(BaseModel):
     reason: str | None = None
     """Why the model failed, or was not verified."""
     warnings: list[str] = []
+    built_because: str | None = None
+    """Why it was not up to date."""
     output: str | None = None
     """Its name in the destination. None if it failed and has no earlier output."""
     stale: bool = False

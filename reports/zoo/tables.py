@@ -13,6 +13,7 @@ FORMAT_VERSION = 1
 _MODEL_FIELDS = {
     "status": "string",
     "reason": "string",
+    "built_because": "string",
     "output": "string",
     "stale": "boolean",
     "known_failure": "string",
