@@ -11,7 +11,9 @@ from graphmill.reports import figures
 from graphmill.reports.zoo import wording
 from graphmill.reports.zoo.tables import passes_table
 
-_BARS = 10
+_BARS = 12
+_STEPS = 40
+_NOTABLE_TIME_SHARE = 0.05
 _ERROR_DECADES = 9
 """From 1e-9, below what float32 can resolve, to an error as large as the output."""
 _NOISE_DECADES = 6
@@ -73,17 +75,25 @@ def passes_of_zoo(models: Iterable[ModelResult]) -> Chart:
     )
 
 
-def passes_of_model(model: ModelResult, most: int) -> Chart:
-    """Every step, in the order in which they ran."""
+def passes_of_model(model: ModelResult) -> Chart:
+    """In the order in which they ran. The quick ones that leave the count alone share one bar."""
     steps = [
         _PassTotal(step.name, removed or 0, step.seconds, "cached" if step.cached else "")
         for step, removed in zip(model.passes, wording.nodes_removed(model), strict=True)
     ]
-    return Chart(_pass_bars(steps)[:most], max(len(steps) - most, 0))
+    slow = _NOTABLE_TIME_SHARE * sum(step.seconds for step in steps)
+    notable = [step for step in steps if step.removed or step.seconds > slow]
+    quick = [step for step in steps if not (step.removed or step.seconds > slow)]
+    shown = notable[:_STEPS]
+    rest = len(notable) - len(shown)
+    if len(quick) > 1:
+        quick = [_PassTotal(f"{len(quick)} others", 0, sum(step.seconds for step in quick))]
+    return Chart(_pass_bars(shown + quick), rest)
 
 
 def rules(model: ModelResult) -> Chart:
-    fired = +Counter({name: rule.fired for name, rule in model.rules.items()})
+    steps = {step.name for step in model.passes}
+    fired = +Counter({name: rule.fired for name, rule in model.rules.items() if name not in steps})
     scale = max(fired.values(), default=1)
     bars = [Bar(name, count / scale, f"{count:,}") for name, count in fired.most_common(_BARS)]
     return Chart(bars, len(fired) - len(bars))

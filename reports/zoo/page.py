@@ -24,7 +24,7 @@ _TEXT_LENGTH = 1000
 
 def render_page(zoo: Overview, title: str) -> str:
     ranked = zoo.by_importance()
-    verified = [model for model in zoo.published if model.max_error is not None]
+    floats = [m for m in zoo.published if m.max_error is not None and not m.low_precision]
     script = _asset("page.js")
     return (
         _environment()
@@ -37,7 +37,7 @@ def render_page(zoo: Overview, title: str) -> str:
             limit=ITEMS,
             kinds=Counter(change.kind for change in zoo.changes),
             built=sum(map(zoo.was_built, zoo.published)),
-            worst=max(verified, key=lambda model: model.max_error or 0, default=None),
+            worst=max(floats, key=lambda model: model.max_error or 0, default=None),
             warnings=[(model, note) for model in zoo.result.models for note in model.warnings],
             style=Markup(_asset("page.css")),
             script=Markup(script),

@@ -19,7 +19,7 @@ def contents(folder):
     return {
         name: path.read_bytes()
         for name, path in files.items()
-        if path.is_file() and ".graphmill" not in name
+        if path.is_file() and ".graphmill" not in name and name != "report.html"
     }
 
 

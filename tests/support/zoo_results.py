@@ -63,7 +63,7 @@ def runs_full_of(text):
         operators_before={text: 3},
         interface_after=[port(text, text)],
         disabled_rules=[text],
-        rules={text: {"fired": 1}},
+        rules={f"{text} rule": {"fired": 1}},
         passes=[{"name": text, "nodes_after": 1, "fired": {text: 1}}],
         low_precision={
             "precision": "int8",

@@ -97,3 +97,14 @@ def test_the_bars():
     assert (passes.bars[0].text, passes.bars[0].second_text) == ("-800", "1.0 s")
     errors = charts.output_errors(built(errors={"a": 0, "b": 1e-3, "c": 1e-6}))
     assert lengths(errors) == [("b", 0.67, 0), ("c", 0.33, 0), ("a", 0, 0)]
+
+
+def test_quick_passes_that_remove_nothing_share_a_bar():
+    steps = [("a", 0.01, 1200), ("b", 1, 1200), ("c", 0.01, 1100), ("d", 0.02, 1100)]
+    model = built(passes=[{"name": n, "seconds": s, "nodes_after": left} for n, s, left in steps])
+    bars = charts.passes_of_model(model).bars
+    assert [(bar.label, bar.text, bar.second_text) for bar in bars] == [
+        ("b", "", "1.0 s"),
+        ("c", "-100", "10 ms"),
+        ("2 others", "", "30 ms"),
+    ]
