@@ -69,7 +69,7 @@ def _run(source: str, destination: str, options: Options, pulse: Pulse) -> ZooRe
         "%d of %d models to build", len(plan.stale), len(plan.stale) + len(plan.settled)
     )
     previous = last_run(plan.destination) if plan.is_zoo else None
-    result = carry_out(plan, lambda plan: _build(plan, pulse))
+    result = carry_out(plan, lambda plan: _build(plan, pulse), always_report=True)
     show_markdown(markdown_summary(result, previous), "Summary")
     return result
 

@@ -3,8 +3,8 @@ import sys
 
 from small_models import save_small_model
 
+from graphmill.pipeline.direct import build_directly
 from graphmill.pipeline.run import carry_out
-from graphmill.pipeline.zoo import build_directly
 from graphmill.planning.options import Options
 from graphmill.planning.plan import make_plan
 
