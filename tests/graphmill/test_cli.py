@@ -56,8 +56,9 @@ def test_a_file_goes_into_a_folder_written_with_a_slash(run):
     assert "unverified" in out
 
 
-def test_a_run_with_nothing_to_do_imports_nothing_heavy(tmp_path):
+def test_a_run_with_nothing_to_do_imports_nothing_heavy(run, tmp_path):
     build_all(tmp_path / "zoo", tmp_path / "out")
+    run("optimize zoo out")  # It makes up for the missing reports.
     script = (
         "import sys; from graphmill.cli import main; main(['optimize', 'zoo', 'out']);"
         "print({'prefect', 'onnx', 'onnxruntime', 'numpy', 'pyarrow'} & set(sys.modules))"
