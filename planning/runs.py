@@ -1,7 +1,7 @@
 """The record of the last run, which the next one is compared with."""
 
 from collections.abc import Callable
-from typing import Literal
+from typing import Any, Literal
 
 from pydantic import BaseModel
 
@@ -11,7 +11,7 @@ from graphmill.planning.results import ModelResult, Status, ZooResult
 
 _NAME = f"{STATE_FOLDER}/last-run.json"
 # The output's own record has these, and every run would have to read them twice.
-_DETAILS = {"passes": True, "rules": True, "low_precision": {"layers", "kernels"}}
+_DETAILS: dict[str, Any] = {"passes": True, "rules": True, "low_precision": {"layers", "kernels"}}
 _IDLE = {"status": Status.UP_TO_DATE, "seconds": 0.0, "tasks_run": 0, "tasks_cached": 0}
 
 
