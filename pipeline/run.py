@@ -5,7 +5,7 @@ from collections.abc import Callable
 from graphmill.planning.conclusion import conclude
 from graphmill.planning.plan import Plan
 from graphmill.planning.results import ModelResult, ZooResult
-from graphmill.planning.runs import last_run
+from graphmill.planning.runs import last_run, restore_details
 from graphmill.reports.zoo import reports_are_current, write_reports
 
 
@@ -20,5 +20,7 @@ def carry_out(
     result = conclude(plan, built)
     is_idle = not (always_report or built or result.pruned)
     if not (is_idle and reports_are_current(plan.destination, result, previous)):
+        if previous:
+            restore_details(plan.destination, previous, result.left_out)
         write_reports(plan.destination, result, previous, plan.options.history_days)
     return result

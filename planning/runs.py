@@ -1,6 +1,7 @@
 """The record of the last run, which the next one is compared with."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
+from contextlib import suppress
 from typing import Any, Literal
 
 from pydantic import BaseModel
@@ -29,6 +30,18 @@ def last_run(destination: Destination) -> ZooResult | None:
     """
     record = _read(destination)
     return record.result if record else None
+
+
+def restore_details(destination: Destination, run: ZooResult, outputs: Iterable[str]) -> None:
+    """Give these models of the last run their passes, rules and layers back."""
+    wanted = set(outputs)
+    with suppress(OSError):
+        for model in run.models:
+            if model.output in wanted and model.status is not Status.FAILED:
+                record = destination.record(model.output)
+                if record and record.result.source_digest == model.source_digest:
+                    for name in _DETAILS:
+                        setattr(model, name, getattr(record.result, name))
 
 
 class RunBook:

@@ -1,10 +1,12 @@
 import json
 
+import pytest
 from small_models import save_small_model
 
 from graphmill.cli.app import run
 
 
+@pytest.mark.slow
 def test_marks_show_in_the_summary_and_the_json(tmp_path, capsys):
     for name in ("broken", "gone"):
         save_small_model(tmp_path / f"{name}.onnx", "y = Relu(x)")

@@ -10,8 +10,8 @@ from graphmill.planning.destinations.local import LocalDestination
 from graphmill.planning.options import Options
 from graphmill.planning.plan import make_plan
 from graphmill.planning.records import read_record
-from graphmill.planning.results import ModelResult, Status
-from graphmill.planning.runs import last_run
+from graphmill.planning.results import ModelResult, PassResult, Status
+from graphmill.planning.runs import last_run, restore_details
 
 
 def run(source, out, data=(), known=(), **options):
@@ -76,6 +76,19 @@ def test_a_partial_run_keeps_the_others_on_record(zoo, out):
     (zoo / "b.onnx").unlink()
     run(zoo, out)
     assert list(remembered(out)) == ["a.onnx", "nlp/c.onnx"]
+
+
+def test_the_details_of_models_come_back_from_their_own_records(zoo, out):
+    run(zoo, out)
+    destination = open_destination(str(out))
+    record = destination.record("b.onnx")
+    record.result.passes = [PassResult(name="fold")]
+    destination.write_record(record)
+    left_out = run(zoo, out, only="a").left_out
+    earlier = last_run(destination)
+    assert earlier.models[1].passes == []
+    restore_details(destination, earlier, left_out)
+    assert earlier.models[1].passes == record.result.passes
 
 
 def test_an_idle_run_writes_nothing(zoo, out):
