@@ -1,6 +1,7 @@
 """Handing models to workers as subflow runs."""
 
 import time
+from collections import deque
 from collections.abc import Sequence
 from contextlib import suppress
 from typing import Any
@@ -26,6 +27,8 @@ from graphmill.planning.results import Listener, ModelResult
 _POLL_SECONDS = 2
 _RECORDING_SECONDS = 30
 _RECORDING_SECONDS_WHEN_STOPPED = 3
+_TASKS_PER_MILESTONE = 500
+_OPEN_MILESTONES = 2
 _LINK = Task(fn=lambda: None, name="model")
 """Prefect ties a subflow run to its parent through a task run."""
 
@@ -98,8 +101,11 @@ class FlowDispatcher(WatchedDispatcher):
         self._orphans: dict[UUID, State[Any]] = {}
         """Task runs of dead workers. Each is closed once the server has heard of it."""
         self._tasks = 0
+        self._milestones: deque[UUID] = deque()
+        """Task runs at even intervals, which show how far the server has come."""
 
     def submit(self, job: Job, threads: int) -> None:
+        self._let_server_catch_up()
         link = self._client.create_task_run(
             _LINK, self._zoo_run, f"{self._attempt}/{job.name}", name=job.name, state=Pending()
         )
@@ -121,6 +127,8 @@ class FlowDispatcher(WatchedDispatcher):
         else:
             self._open_tasks.pop(job.name, None)
             self._tasks += 1
+            if self._tasks % _TASKS_PER_MILESTONE == 0:
+                self._milestones.append(news.task_run)
 
     def lost(self, job: Job, reason: str, *, timed_out: bool) -> None:
         state: State[None] = (
@@ -147,6 +155,15 @@ class FlowDispatcher(WatchedDispatcher):
     def poll(self) -> None:
         self._close_orphans()
         super().poll()
+
+    def _let_server_catch_up(self) -> None:
+        """Many workers can outrun it, and it drops events beyond a queue of 3,333 task runs."""
+        while len(self._milestones) > _OPEN_MILESTONES:
+            task_run = self._milestones.popleft()
+            for _ in attempts(_RECORDING_SECONDS):
+                with suppress(ObjectNotFound):
+                    self._client.read_task_run(task_run)
+                    break
 
     def _wait_until_recorded(self, seconds: float) -> None:
         """The server writes task runs in batches, and a private one ends with the run."""

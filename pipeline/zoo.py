@@ -1,6 +1,8 @@
 """Handing a zoo's models to workers. This side of the pool imports neither onnx nor Prefect."""
 
+import pickle
 import time
+import zlib
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
@@ -64,7 +66,8 @@ class Dispatcher:
 
     def __init__(self, pool: Pool, listener: Listener) -> None:
         self.pool = pool
-        self.results: list[ModelResult] = []
+        self.results: list[bytes] = []
+        """Compressed, since as objects those of a large zoo would take memory from its builds."""
         self._listener = listener
         self._running: dict[str, _Running] = {}
 
@@ -81,7 +84,7 @@ class Dispatcher:
                 self.pool.kill()
                 for destination in {running.job.destination for running in self._running.values()}:
                     recover(destination)
-        return self.results
+        return [pickle.loads(zlib.decompress(result)) for result in self.results]
 
     def submit(self, job: Job, threads: int) -> None:
         """Start a call that is keyed by the job's name and returns its ModelResult."""
@@ -134,7 +137,7 @@ class Dispatcher:
 
     def _finish(self, job: Job, result: ModelResult) -> None:
         del self._running[job.name]
-        self.results.append(result)
+        self.results.append(zlib.compress(pickle.dumps(result)))
         self._backlog.ended(job)
         self._listener.finished(result)
         self._upkeep.finished(result)

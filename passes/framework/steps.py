@@ -78,10 +78,10 @@ class Step(BaseModel):
 
     @property
     def writes_files(self) -> bool:
-        return bool(_passes_with(PassProperty.WRITES_FILES, self.kind, json.dumps(dict(self))))
+        return bool(_passes_with(PassProperty.WRITES_FILES, json.dumps(dict(self))))
 
     def relations(self) -> list[Relation]:
-        parts = _passes_with(PassProperty.CHANGES_INTERFACE, self.kind, json.dumps(dict(self)))
+        parts = _passes_with(PassProperty.CHANGES_INTERFACE, json.dumps(dict(self)))
         return [part.relation() for part in parts if part.type_info.name not in self.disabled]
 
     def cache_key(self, context: PassContext) -> str:
@@ -100,7 +100,7 @@ class Step(BaseModel):
 
 
 @lru_cache(maxsize=1024)
-def _passes_with(trait: PassProperty, _kind: type[PassBase], step: str) -> list[PassBase]:
+def _passes_with(trait: PassProperty, step: str) -> list[PassBase]:
     """Making all the rules of a composite costs more than running them on a small model."""
     return [part for part in Step(**json.loads(step)).passes() if part.get_property(trait)]
 

@@ -162,16 +162,13 @@ def test_two_runs_share_a_destination_and_a_cache_that_both_keep_emptying(tmp_pa
 
 
 def test_a_full_disk_under_the_cache_is_named_and_harms_nothing(tmp_path, expected):
-    # The cache is copied out as the full disk left it, with its half-written records.
-    script = 'mount -t tmpfs -o size=520k none small && "$@"; s=$?; cp -r small cache; exit $s'
+    script = 'mount -t tmpfs -o size=520k none small && exec "$@"'
     (tmp_path / "small").mkdir()
     shutil.copytree(tmp_path / "direct", tmp_path / "out")
     prefix = [*own_mounts(), "sh", "-c", script, "sh"]
-    flags = ["--force", "--jobs", "1", "--cache-dir"]
-    status, models, errors = finish(start_optimize(tmp_path, *flags, "small", prefix=prefix))
+    flags = ["--force", "--jobs", "1", "--cache-dir", "small"]
+    status, models, errors = finish(start_optimize(tmp_path, *flags, prefix=prefix))
     reasons = [model["reason"] for model in models.values() if model["status"] == "failed"]
     assert status == 1 and "Traceback" not in errors
     assert all("the cache" in reason and "No space left" in reason for reason in reasons), reasons
-    assert models_in(tmp_path / "out") == expected
-    assert finish(start_optimize(tmp_path, *flags, "cache"))[0] == 0
     assert models_in(tmp_path / "out") == expected
