@@ -166,6 +166,38 @@ def test_a_missing_bucket_is_named(s3, bucket, tmp_path):
         plan(write(tmp_path / "zoo", {"a.onnx": MODEL}), f"{bucket}-missing/out")
 
 
+def test_a_destination_that_cannot_be_written_is_refused_before_any_work(bucket, proxy, tmp_path):
+    proxy.fail("PUT", "/out/", 403)
+    with pytest.raises(UsageError, match="refused"):
+        plan(write(tmp_path / "zoo", {"a.onnx": MODEL}), f"{bucket}/out")
+
+
+def test_a_whole_run_goes_from_bucket_to_bucket(s3, bucket):
+    zoo = store(s3, f"{bucket}/zoo", {"a.onnx": MODEL, "b.onnx": MODEL, "vocab.txt": b"a"})
+    arguments = (
+        "optimize",
+        zoo,
+        f"{bucket}/out",
+        "--direct",
+        "--jobs=1",
+        "--copy=*.txt",
+        "--prune",
+    )
+    assert command(*arguments).returncode == 0
+    s3.fs.rm_file(f"{zoo}/b.onnx")
+    assert command(*arguments).returncode == 0
+    assert set(visible(f"{bucket}/out")) - {"report.html"} == {"a.onnx", "vocab.txt"}
+
+
+def test_requests_can_go_unsigned(s3, bucket, proxy, tmp_path):
+    unset = dict.fromkeys(("AWS_ACCESS_KEY_ID", "AWS_SECRET_ACCESS_KEY"), "")
+    arguments = ("optimize", f"{bucket}/a.onnx", tmp_path / "a.onnx", "--direct")
+    assert "there are no credentials" in command(*arguments, **unset).stderr
+    assert not proxy.requests
+    command(*arguments, **unset, FSSPEC_S3_ANON="true")
+    assert proxy.requests
+
+
 @pytest.mark.parametrize(("method", "part"), [("GET", "/zoo/a.onnx"), ("PUT", "/out/a.onnx")])
 @pytest.mark.parametrize(("status", "tries"), [(503, 3), (0, 3), (403, 1)])
 def test_only_transient_errors_are_retried(method, part, status, tries, s3, bucket, proxy):
