@@ -19,6 +19,7 @@ from zoo_files import contents
 
 from graphmill.pipeline.direct import build_directly
 from graphmill.pipeline.run import carry_out
+from graphmill.planning.conclusion import conclude
 from graphmill.planning.errors import UsageError
 from graphmill.planning.options import Options
 from graphmill.planning.plan import make_plan
@@ -29,9 +30,12 @@ UNHARMED, HARMED, BUG = 0, 1, 2
 _WRITING = os.O_WRONLY | os.O_RDWR
 
 
+def build(plan):
+    return [build_directly(job, 1) for job in plan.stale]
+
+
 def run():
-    plan = make_plan("zoo", str(OUT), OPTIONS)
-    return carry_out(plan, lambda plan: [build_directly(job, 1) for job in plan.stale])
+    return carry_out(make_plan("zoo", str(OUT), OPTIONS), build)
 
 
 def outputs():
@@ -103,16 +107,17 @@ def fill(number):
 
 
 def check(old, new):
-    visible = outputs()
+    visible, visible_page = outputs(), (OUT / "report.html").read_bytes()
     for model in ("added.onnx", "changed.onnx", "same.onnx"):
         pair = [model, f"{model}_data"]
         if model in visible:
             assert any(all(visible.get(n) == whole.get(n) for n in pair) for whole in (old, new))
     assert "same.onnx" in visible
     # While its data is replaced, a model is withdrawn. Even a plan alone then puts it in place.
-    make_plan("zoo", str(OUT), OPTIONS)
+    plan = make_plan("zoo", str(OUT), OPTIONS)
     assert "changed.onnx" in outputs()
-    assert not run().failed
+    assert visible_page.rstrip().endswith(b"</html>")
+    assert not conclude(plan, build(plan)).failed  # Reports would take most of the time.
     assert outputs() == new
     assert not make_plan("zoo", str(OUT), OPTIONS).stale
     assert set(contents(OUT)) <= {*new, "report.html"}
