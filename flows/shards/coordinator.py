@@ -69,9 +69,12 @@ class Coordinator:
         self._results: list[ModelResult] = []
 
     def run(self) -> list[ModelResult]:
-        """A result for each stale model. Raises RunCancelled."""
+        """A result for each stale model. Raises RunCancelled and UsageError."""
         try:
             self._watch()
+        except OSError as error:
+            place = error.filename or self._plan.destination.location
+            raise UsageError(f"cannot use {place}: {error.strerror}") from None
         finally:
             self._pool.kill()
             # A shard that is missed here sees for itself that the zoo's run has ended.

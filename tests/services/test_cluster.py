@@ -2,6 +2,8 @@
 
 import os
 import subprocess
+import sys
+import time
 from contextlib import ExitStack
 from itertools import count
 
@@ -24,6 +26,7 @@ class Cluster:
     def __init__(self, server, s3, folder, stack):
         self.api, self.s3, self.folder, self.stack = server.api, s3, folder, stack
         self.environment = {**server.environment, **s3.environment}
+        self.settings = {**os.environ, **self.environment}
         self.machines, self.numbers = [], count()
 
     def deploy(self):
@@ -34,8 +37,7 @@ class Cluster:
             deployment["schedules"] = []
         (self.folder / "prefect.yaml").write_text(yaml.safe_dump(project))
         for command in (["work-pool", "create", POOL, "--type", "process"], ["deploy", "--all"]):
-            settings = {**os.environ, **self.environment}
-            subprocess.run([*PREFECT, *command], cwd=self.folder, env=settings, check=True)
+            subprocess.run([*PREFECT, *command], cwd=self.folder, env=self.settings, check=True)
 
     def two_machines(self):
         self.machines = [machine for machine in self.machines if machine.process.poll() is None]
@@ -45,21 +47,25 @@ class Cluster:
         for machine in self.machines:
             machine.wait_until(machine.is_ready)
 
-    def start_zoo(self, **options):
-        """The run, its destination, the machine that has taken it, and the other one."""
-        self.two_machines()
+    def new_zoo(self):
         bucket = self.s3.bucket()
         for name in MODELS:
             model = save_model(self.folder / name, seed=next(self.numbers))
             self.s3.fs.put(str(model), f"{bucket}/zoo/{name}")
-        options = {"shards": 2, "jobs": 1, "passes": "hold", "heartbeat_timeout": 20, **options}
-        ends = {"source": f"{bucket}/zoo", "destination": f"{bucket}/out"}
-        created = self.api.post(
-            f"/deployments/{self.deployment('graphmill-zoo/nightly')}/create_flow_run",
-            json={"parameters": {**ends, "options": options}},
-        )
+        return {"source": f"{bucket}/zoo", "destination": f"{bucket}/out"}
+
+    def start(self, deployment, **parameters):
+        url = f"/deployments/{self.deployment(deployment)}/create_flow_run"
+        created = self.api.post(url, json={"parameters": parameters})
         assert created.is_success, created.text
-        run = created.json()["id"]
+        return created.json()["id"]
+
+    def start_zoo(self, **options):
+        """The run, its destination, the machine that has taken it, and the other one."""
+        self.two_machines()
+        options = {"shards": 2, "jobs": 1, "passes": "hold", "heartbeat_timeout": 20, **options}
+        ends = self.new_zoo()
+        run = self.start("graphmill-zoo/nightly", **ends, options=options)
         [first] = wait_for(lambda: [m for m in self.machines if m.has_taken(run)])
         [other] = [machine for machine in self.machines if machine is not first]
         return run, open_destination(ends["destination"]), first, other
@@ -94,6 +100,19 @@ def cluster(prefect_server, s3, tmp_path_factory):
         yield cluster
 
 
+@pytest.fixture(scope="module", autouse=True)
+def abandoned(cluster):
+    """A run as a dead machine leaves it. It grows old while the other tests run."""
+    deployment = cluster.api.get("/deployments/name/graphmill-zoo/model").json()
+    run = {
+        "flow_id": deployment["flow_id"],
+        "deployment_id": deployment["id"],
+        "state": {"type": "RUNNING"},
+        "labels": {"graphmill.pulse": True},
+    }
+    return cluster.api.post("/flow_runs/", json=run).json()["id"], time.monotonic()
+
+
 def assert_published(destination):
     assert all(destination.exists(name) for name in MODELS)
     assert sorted(record.target for record in destination.records()) == MODELS
@@ -125,13 +144,16 @@ def test_every_model_is_published_though_a_shards_machine_dies(cluster):
 def test_a_shard_that_keeps_dying_fails_its_models(cluster):
     deployment = f"/deployments/{cluster.deployment('graphmill-shard/shard')}"
     cluster.api.patch(deployment, json={"job_variables": {"command": "false"}}).raise_for_status()
+    cluster.two_machines()
+    ends = cluster.new_zoo()
+    command = [sys.executable, "-m", "graphmill", "optimize", *ends.values(), "--shards", "1"]
     try:
-        run, destination, _, _ = cluster.start_zoo(shards=1, heartbeat_timeout=600)
-        assert cluster.end_of(run)["type"] == "FAILED"
+        done = subprocess.run(command, env=cluster.settings, capture_output=True, text=True)
     finally:
         cluster.api.patch(deployment, json={"job_variables": {}})
-    assert len(cluster.children(run)) == 3
-    failed = last_run(destination).failed
+    assert done.returncode == 1, done.stderr
+    assert "Traceback" not in done.stderr
+    failed = last_run(open_destination(ends["destination"])).failed
     assert [model.name for model in failed] == MODELS
     assert all("its shard died 3 times in a row: " in model.reason for model in failed)
 
@@ -159,7 +181,18 @@ def test_the_only_worker_left_takes_over_from_a_dead_zoo_run(cluster):
 
     assert cluster.end_of(run)["type"] == "CRASHED"
     [again] = wait_for(lambda: cluster.runs(idempotency_key={"any_": [f"after {run}"]}))
+    wait_for(lambda: survivor.has_taken(again["id"]))
     survivor.release()
     end = cluster.end_of(again["id"])
     assert (end["type"], end["message"]) == ("COMPLETED", "3 built, 1 up to date")
     assert_published(destination)
+
+
+def test_the_next_run_closes_a_dead_run_that_nobody_has_noticed(cluster, abandoned):
+    dead, since = abandoned
+    cluster.two_machines()
+    wait_for(lambda: time.monotonic() - since > 15)
+    assert cluster.state(dead)["type"] == "RUNNING"
+    ends = {"source": str(cluster.folder / "none.onnx"), "destination": str(cluster.folder / "out")}
+    cluster.end_of(cluster.start("graphmill-zoo/model", **ends, options={"heartbeat_timeout": 15}))
+    assert cluster.state(dead)["type"] == "CRASHED"
