@@ -2,14 +2,17 @@
 
 import os
 import shutil
+import signal
 import socket
 import subprocess
 import sys
 import sysconfig
 from pathlib import Path
 
+import httpx
 import pytest
 from builds import save_zoo, wait_for
+from schedules import FAR_AWAY, running_schedule
 from zoo_files import contents
 
 pytestmark = pytest.mark.slow
@@ -28,7 +31,33 @@ def is_listening(port):
         return client.connect_ex(("127.0.0.1", port)) == 0
 
 
-def test_the_deployment_runs_on_a_worker(tmp_path):
+def install(folder, way):
+    """A virtual environment with a copy of graphmill that needs no checkout."""
+    repository, venv = folder / "repository", folder / "venv"
+    for name in run("git", "ls-files", "-co", "--exclude-standard", cwd=CHECKOUT).splitlines():
+        if (CHECKOUT / name).is_file():
+            (repository / name).parent.mkdir(parents=True, exist_ok=True)
+            shutil.copy(CHECKOUT / name, repository / name)
+    run(sys.executable, "-m", "venv", venv)
+    pip = [venv / "bin" / "python", "-m", "pip", "--disable-pip-version-check"]
+    if way == "wheel":
+        run(*pip, "wheel", "--no-deps", "--wheel-dir", folder, repository)
+        [package] = folder.glob("*.whl")
+    else:
+        git = ["git", "-c", "user.name=test", "-c", "user.email=test@example.com"]
+        for step in (["init"], ["add", "."], ["commit", "--no-gpg-sign", "-m", "Copy"]):
+            run(*git, *step, cwd=repository)
+        package = f"git+{repository.as_uri()}"
+    run(*pip, "install", "--no-deps", package)
+    shutil.rmtree(repository)
+    # The dependencies are borrowed. That folder's own .pth files, with the checkout, are not read.
+    [packages] = venv.glob("lib/*/site-packages")
+    (packages / "dependencies.pth").write_text(sysconfig.get_path("purelib"))
+    return venv
+
+
+def test_the_deployments_and_a_schedule_run_from_an_installed_copy(tmp_path):
+    python = install(tmp_path, "wheel") / "bin" / "python"
     with socket.create_server(("127.0.0.1", 0)) as free:
         port = free.getsockname()[1]
     environment = {
@@ -40,12 +69,14 @@ def test_the_deployment_runs_on_a_worker(tmp_path):
         "no_proxy": "127.0.0.1",
         "COLUMNS": "300",
     }
-    command = [sys.executable, "-m", "prefect", "--no-prompt"]
+    command = [python, "-m", "prefect", "--no-prompt"]
 
     def prefect(*arguments):
         return run(*command, *arguments, env=environment, cwd=tmp_path)
 
-    shutil.copy(CHECKOUT / "deployments" / "prefect.yaml", tmp_path)
+    text = (CHECKOUT / "deployments" / "prefect.yaml").read_text()
+    text = text.replace("/data/zoo/zoo.yaml", str(tmp_path / "zoo"))
+    (tmp_path / "prefect.yaml").write_text(text.replace("/data/optimized", str(tmp_path / "out")))
     zoo = save_zoo(tmp_path / "zoo", "a", "b")
     start = ["server", "start", "--host", "127.0.0.1", "--port", str(port), "--no-ui"]
     server = subprocess.Popen([*command, *start], env=environment, cwd=tmp_path)
@@ -53,43 +84,42 @@ def test_the_deployment_runs_on_a_worker(tmp_path):
         wait_for(lambda: is_listening(port))
         prefect("work-pool", "create", "graphmill", "--type", "process")
         prefect("deploy", "--all")
-        for destination in (tmp_path / "out", "relative"):
-            paths = ["-p", f"source={zoo}", "-p", f"destination={destination}"]
-            prefect("deployment", "run", "graphmill-zoo/zoo", *paths, "-p", 'options={"jobs": 1}')
+        with httpx.Client(base_url=environment["PREFECT_API_URL"], trust_env=False) as api:
+
+            def start_run(name, **parameters):
+                deployment = api.get(f"/deployments/name/graphmill-zoo/{name}").json()["id"]
+                path, body = (
+                    f"/deployments/{deployment}/create_flow_run",
+                    {"parameters": parameters},
+                )
+                return api.post(path, json=body).raise_for_status().json()["id"]
+
+            def state(run):
+                return api.get(f"/flow_runs/{run}").json()["state_name"]
+
+            nightly = [start_run("nightly", options={"jobs": 1}) for _ in range(2)]
+            model = start_run("model", source=f"{zoo}/a.onnx", destination=f"{tmp_path}/one/")
+            relative = start_run("zoo", source=str(zoo), destination="relative")
             prefect("worker", "start", "--pool", "graphmill", "--run-once")
-        runs = prefect("flow-run", "ls").splitlines()
+            assert sorted(map(state, nightly)) == ["Cancelled", "Completed"]
+            assert (state(model), state(relative)) == ("Completed", "Failed")
+
+        own = {name: value for name, value in environment.items() if name.startswith("PREFECT_")}
+        with running_schedule(tmp_path, "--cron", FAR_AWAY, "--now", python=python, **own) as kept:
+            [done] = wait_for(lambda: kept.runs("Completed", "Failed", "Crashed"), pause=0.5)
+            assert done["state"]["message"] == "0 built, 2 up to date"
+            assert not kept.listening()
+            assert kept.stop(signal.SIGTERM) == 0
     finally:
         server.terminate()
         server.wait()
-    assert set(contents(tmp_path / "out")) == {"a.onnx", "b.onnx"}
-    expected = {"zoo to out": "COMPLETED", "a.onnx": "COMPLETED", "zoo to relative": "FAILED"}
-    for name, state in expected.items():
-        assert any(name in line and state in line for line in runs), runs
+    assert {"a.onnx", "b.onnx"} <= set(contents(tmp_path / "out"))
+    assert set(contents(tmp_path / "one")) == {"a.onnx"}
 
 
 @pytest.mark.parametrize("way", ["wheel", "git"])
 def test_an_installed_copy_runs_beside_a_flows_package(tmp_path, way):
-    repository, venv, project = tmp_path / "repository", tmp_path / "venv", tmp_path / "project"
-    for name in run("git", "ls-files", "-co", "--exclude-standard", cwd=CHECKOUT).splitlines():
-        if (CHECKOUT / name).is_file():
-            (repository / name).parent.mkdir(parents=True, exist_ok=True)
-            shutil.copy(CHECKOUT / name, repository / name)
-    run(sys.executable, "-m", "venv", venv)
-    pip = [venv / "bin" / "python", "-m", "pip", "--disable-pip-version-check"]
-    if way == "wheel":
-        run(*pip, "wheel", "--no-deps", "--wheel-dir", tmp_path, repository)
-        [package] = tmp_path.glob("*.whl")
-    else:
-        git = ["git", "-c", "user.name=test", "-c", "user.email=test@example.com"]
-        for step in (["init"], ["add", "."], ["commit", "--no-gpg-sign", "-m", "Copy"]):
-            run(*git, *step, cwd=repository)
-        package = f"git+{repository.as_uri()}"
-    run(*pip, "install", "--no-deps", package)
-    shutil.rmtree(repository)
-    # The dependencies are borrowed. That folder's own .pth files, with the checkout, are not read.
-    [packages] = venv.glob("lib/*/site-packages")
-    (packages / "dependencies.pth").write_text(sysconfig.get_path("purelib"))
-
+    venv, project = install(tmp_path, way), tmp_path / "project"
     save_zoo(project / "zoo", "m")
     for name in ("flows", "tasks"):
         (project / name).mkdir()

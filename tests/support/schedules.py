@@ -15,12 +15,12 @@ FAR_AWAY = "0 0 29 2 *"
 """A cron line that leaves the runs to the test."""
 
 
-def start_schedule(folder, *flags, log="schedule.log", **environment):
+def start_schedule(folder, *flags, log="schedule.log", python=sys.executable, **environment):
     """Of `folder/zoo` to `folder/out`, with the plug-in `troubles`."""
     path = os.pathsep.join(install_troubles(folder))
     with (folder / log).open("w") as output:
         return subprocess.Popen(
-            [sys.executable, "-m", "graphmill", "schedule", "zoo", "out", "--port", "0", *flags],
+            [python, "-m", "graphmill", "schedule", "zoo", "out", "--port", "0", *flags],
             cwd=folder,
             env={**os.environ, "PYTHONPATH": path, "no_proxy": "127.0.0.1", **environment},
             stdout=output,
@@ -66,7 +66,8 @@ class Schedule:
         [deployment] = [
             deployment
             for deployment in self.post("/deployments/filter")
-            if deployment["parameters"].get("destination") == str(self.log.parent / "out")
+            if "graphmill-schedule" in deployment["tags"]
+            and deployment["parameters"].get("destination") == str(self.log.parent / "out")
         ]
         return deployment
 
