@@ -28,10 +28,10 @@ def send_logs() -> None:
 
 
 def cron_ever_fires(cron: str) -> bool:
-    from prefect._vendor.croniter import CroniterBadDateError, croniter
+    from prefect._vendor.croniter.croniter import CroniterBadDateError, croniter
 
     try:
-        croniter(cron).get_next()
+        croniter(cron).get_next()  # type: ignore[no-untyped-call]
     except CroniterBadDateError:
         return False
     return True

@@ -112,7 +112,7 @@ class _Timekeeper:
             except HTTPError as error:
                 if not is_away:
                     cause = describe_http_error(error)
-                    report(Notice(f"Cannot reach the Prefect server ({cause}); trying on"))
+                    report(Notice(f"Cannot reach the Prefect server ({cause}); retrying"))
                 is_away = True
             if self._run is not None and self._run.outcome is None:
                 self._run.wait(_POLL_SECONDS)
@@ -172,7 +172,9 @@ class _Timekeeper:
         due = read([self._deployment], scheduled_before=now)
         # A run that a user has asked for waits its turn. Of the others only the latest counts.
         timed = [run.id for run in due if run.auto_scheduled]
-        chosen = None if self._run else (timed[-1:] or [run.id for run in due] or [None])[0]
+        chosen = None
+        if due and self._run is None:
+            chosen = timed[-1] if timed else due[0].id
         why = "the run before it had not ended" if self._run else "a later run was due as well"
         for run in timed:
             if run != chosen:
@@ -192,7 +194,8 @@ class _Timekeeper:
             if self._history is not None:
                 tidy_history(self._history)
                 held.enter_context(lease(self._client, self._history, run.id))
-            claim = self._client.set_flow_run_state(run.id, Pending())
+            pending: State[None] = Pending()
+            claim = self._client.set_flow_run_state(run.id, pending)
             if claim.status is not SetStateStatus.ACCEPT:
                 return
             self._run = _Run(run.id, self._timetable, options)
