@@ -85,6 +85,7 @@ def test_a_schedule_fires_shows_its_run_and_alerts(tmp_path, webhook, page):
         assert artifacts(failed)["4 of 4 models done"]["data"] == 100
         children = {"parent_flow_run_id": {"any_": [failed["id"]]}, "name": {"any_": [NAMES[2]]}}
         [model] = schedule.post("/flow_runs/filter", flow_runs=children)
+        page.goto(f"{schedule.url}/v2/runs/flow-run/{failed['id']}")
         shows_as_text(page, *(f"{name}: verified" for name in NAMES))
         page.get_by_role("tab", name="Subflow Runs").click()
         shows_as_text(page, *NAMES, BROKEN)
