@@ -4,8 +4,9 @@ import traceback
 from contextlib import suppress
 from pathlib import Path
 
+from graphmill.planning.destinations.record import STATE_FOLDER
 from graphmill.planning.job import Job
-from graphmill.planning.records import STATE_FOLDER, target_name
+from graphmill.planning.records import target_name
 
 
 def evidence_path(job: Job, suffix: str) -> Path:

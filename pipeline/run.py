@@ -5,7 +5,7 @@ from collections.abc import Callable
 from graphmill.planning.conclusion import conclude
 from graphmill.planning.plan import Plan
 from graphmill.planning.results import ModelResult, ZooResult
-from graphmill.planning.runs import last_run, restore_details
+from graphmill.planning.runs import read_run, restore_details
 from graphmill.reports.zoo import reports_are_current, write_reports
 
 
@@ -15,9 +15,10 @@ def carry_out(
     """`build` returns a result for each stale job, and is not called if there is none."""
     built = build(plan) if plan.stale else []
     if not plan.is_zoo:
-        return conclude(plan, built)
-    previous = last_run(plan.destination)
-    result = conclude(plan, built)
+        return conclude(plan, built, None)
+    earlier = read_run(plan.destination)
+    previous = earlier.result if earlier else None
+    result = conclude(plan, built, earlier)
     is_idle = not (always_report or built or result.pruned)
     if not (is_idle and reports_are_current(plan.destination, result, previous)):
         if previous:

@@ -44,8 +44,12 @@ class Findings:
 
 def find_companions(plan: Plan) -> Findings:
     """Raises OSError."""
-    is_folder = plan.is_zoo and (is_url(plan.source) or Path(plan.source).is_dir())
-    return _in_zoo(plan) if is_folder else _beside_models(plan)
+    return _in_zoo(plan) if is_folder(plan) else _beside_models(plan)
+
+
+def is_folder(plan: Plan) -> bool:
+    """Then all of it is searched, whichever models are selected."""
+    return plan.is_zoo and (is_url(plan.source) or Path(plan.source).is_dir())
 
 
 def _in_zoo(plan: Plan) -> Findings:

@@ -6,8 +6,14 @@ from dataclasses import replace
 from functools import cache
 from pathlib import Path
 
-from graphmill.planning.companion_search import Family, Findings, find_companions, place_from
-from graphmill.planning.destinations.record import STATE_FOLDER
+from graphmill.planning.companion_search import (
+    Family,
+    Findings,
+    find_companions,
+    is_folder,
+    place_from,
+)
+from graphmill.planning.destinations.record import OWN_NAMES
 from graphmill.planning.destinations.stages import open_stage
 from graphmill.planning.errors import PublishError
 from graphmill.planning.fingerprints import Fingerprint, fingerprint
@@ -20,8 +26,6 @@ from graphmill.planning.remote.store import RemoteFile
 from graphmill.planning.remote.urls import is_url, split_url
 from graphmill.planning.results import ZooResult
 
-_RESERVED = ("report.html", STATE_FOLDER)
-
 
 def copy_companions(plan: Plan, ledger: Ledger, result: ZooResult) -> list[str]:
     """Bring them up to date, and return those of earlier runs whose source is gone.
@@ -29,9 +33,10 @@ def copy_companions(plan: Plan, ledger: Ledger, result: ZooResult) -> list[str]:
     A file that cannot be copied gets a warning in the result. Raises OSError for all else.
     """
     found = find_companions(plan)
-    patterns = {pattern for job in plan.jobs for pattern in job.options.copy}
-    for pattern in sorted(patterns - found.matched):
-        result.warnings.append(f'--copy "{pattern}" matches no companion file')
+    if plan.is_whole or is_folder(plan):  # Or else a glob may be meant for another model.
+        patterns = {pattern for job in plan.jobs for pattern in job.options.copy}
+        for pattern in sorted(patterns - found.matched):
+            result.warnings.append(f'--copy "{pattern}" matches no companion file')
     if found.files:
         _Copier(plan, ledger, result).copy(found)
     return _orphans(plan, ledger, found)
@@ -84,7 +89,7 @@ class _Copier:
         earlier = self._ledger.companions.get(name)
         if earlier is None and any(source in self._data_of(family) for family in families):
             return None
-        if name.partition("/")[0] in _RESERVED:
+        if name.partition("/")[0].lower() in OWN_NAMES:
             raise PublishError("graphmill uses that name")
         is_same = earlier is not None and earlier.source == self._ledger.relative(source)
         original = self._fingerprint(source, earlier.original if earlier and is_same else None)
@@ -161,11 +166,11 @@ def _external_data(family: Family) -> set[str]:
 
 def _orphans(plan: Plan, ledger: Ledger, found: Findings) -> list[str]:
     """A companion that this run was merely not asked to copy is none."""
-    is_whole, orphans = len(plan.jobs) == len(plan.targets), []
+    orphans = []
     for name, claim in list(ledger.companions.items()):
         if claim.owner != ledger.owner or name in found.files:
             continue
-        is_unused = is_whole and claim.model is not None and claim.model not in plan.targets
+        is_unused = plan.is_whole and claim.model is not None and claim.model not in plan.targets
         if is_unused or _is_gone(plan, ledger.absolute(claim)):
             if plan.destination.exists(name):
                 orphans.append(name)

@@ -12,10 +12,10 @@ from graphmill.planning.orphans import settle_orphans
 from graphmill.planning.plan import Plan
 from graphmill.planning.records import target_name
 from graphmill.planning.results import ModelResult, Status, ZooResult
-from graphmill.planning.runs import RunBook
+from graphmill.planning.runs import RunBook, RunRecord
 
 
-def conclude(plan: Plan, built: list[ModelResult]) -> ZooResult:
+def conclude(plan: Plan, built: list[ModelResult], earlier: RunRecord | None) -> ZooResult:
     """`built` has a result for each stale job. They are published, so faults here only warn."""
     models = sorted([*plan.settled, *built], key=lambda model: model.name)
     result = ZooResult(models=models, started=plan.started)
@@ -27,10 +27,10 @@ def conclude(plan: Plan, built: list[ModelResult]) -> ZooResult:
         _keep_ledger(plan, pairs, result)
     result.seconds = time.perf_counter() - plan.clock
     if plan.is_zoo:
-        book = RunBook(plan.destination, owner_of(plan), result, lambda name: _has(plan, name))
+        book = RunBook(earlier, owner_of(plan), result, lambda name: _has(plan, name))
         result.left_out = [model.output or model.name for model in book.others]
         with _warning(result, "record the run"):
-            book.save()
+            book.save(plan.destination)
     return result
 
 

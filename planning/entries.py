@@ -4,9 +4,9 @@ import os
 from dataclasses import dataclass, field
 from pathlib import Path, PurePosixPath
 
+from graphmill.planning.destinations.record import STATE_FOLDER
 from graphmill.planning.errors import UsageError
 from graphmill.planning.options import Options
-from graphmill.planning.records import STATE_FOLDER
 from graphmill.planning.remote.catalogue import Catalogue
 from graphmill.planning.sources import file_id, find_models
 

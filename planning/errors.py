@@ -1,8 +1,22 @@
 """The errors of planning and publishing."""
 
+import re
+
+# With one slash too, which is what Path makes of a URL.
+_URL = re.compile(r"""(?<![\w.+-])([a-zA-Z][\w.+-]+:/+)([^\s"']+)""")
+_SECRET = re.compile(r"^[^/]*:.*(?=@)|^[^/]*(?=@)|(?<=\?).*=.*")
+
+
+def without_secrets(text: str) -> str:
+    """Masks the user, the password and the query of each URL."""
+    return _URL.sub(lambda url: url[1] + _SECRET.sub("***", url[2]), text)
+
 
 class UsageError(Exception):
     """The arguments are wrong. The message is one line for the user; the exit status is 2."""
+
+    def __init__(self, message: str) -> None:
+        super().__init__(without_secrets(message))  # It may quote whatever the user typed.
 
 
 class PublishError(Exception):

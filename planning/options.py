@@ -188,6 +188,13 @@ class Options(BaseModel):
         except UsageError as error:
             raise ValueError(str(error)) from None
 
+    @field_validator("cache_dir", mode="before")
+    @classmethod
+    def _local_folder(cls, folder: object) -> object:
+        if isinstance(folder, str) and is_url(folder):
+            raise ValueError("the cache has to be a local folder")
+        return folder
+
     @field_validator("copy")
     @classmethod
     def _relative_globs(cls, globs: tuple[str, ...]) -> tuple[str, ...]:

@@ -69,7 +69,7 @@ class _Pruner:
     def __init__(self, plan: Plan, ledger: Ledger) -> None:
         self._destination = plan.destination
         self._ledger = ledger
-        self._sources = {file_id(job.source) for job in plan.jobs} - {None}
+        self._sources = set(map(file_id, plan.sources)) - {None}
         self._seems_unmounted = cache(_seems_unmounted)
 
     def prune(self, name: str, record: Record | None) -> str | None:
@@ -78,7 +78,7 @@ class _Pruner:
         if folder := self._missing_folder(claims[name]):
             return f"{folder} is empty and may not be mounted; remove that folder if it is not used"
         if file_id(self._destination.folder / name) in self._sources:
-            return "it is a source of this run"
+            return "it is a source of this zoo"
         try:
             is_removed = self._destination.withdraw(record) if record else self._remove(name)
         except OSError as error:

@@ -8,6 +8,7 @@ from datetime import UTC, datetime
 from pathlib import Path
 
 from graphmill.planning.destinations import Destination, open_destination
+from graphmill.planning.destinations.record import STATE_FOLDER, Record
 from graphmill.planning.destinations.s3 import S3Destination
 from graphmill.planning.entries import Entry, Zoo, zoo_of_file, zoo_of_folder
 from graphmill.planning.errors import UsageError
@@ -16,7 +17,7 @@ from graphmill.planning.job import Job
 from graphmill.planning.manifest import is_manifest
 from graphmill.planning.options import Options
 from graphmill.planning.publishing import recover
-from graphmill.planning.records import STATE_FOLDER, Record, standings
+from graphmill.planning.records import standings
 from graphmill.planning.remote.catalogue import Catalogue
 from graphmill.planning.remote.retries import retrying
 from graphmill.planning.remote.store import RemoteError
@@ -25,11 +26,7 @@ from graphmill.planning.remote_zoo import refuse_overwriting, zoo_of_url
 from graphmill.planning.results import ModelResult, Status
 from graphmill.planning.runs import last_run
 from graphmill.planning.selection import select
-from graphmill.planning.sources import (
-    file_id,
-    is_model_name,
-    require_samples,
-)
+from graphmill.planning.sources import file_id, is_model_name, require_samples
 
 
 @dataclass(frozen=True)
@@ -45,6 +42,8 @@ class Plan:
     """False for a single file, which gets neither a report nor a run record."""
     targets: set[str] = field(default_factory=set)
     """The name in the destination of every output of the source, selected or not."""
+    sources: set[Path] = field(default_factory=set)
+    """The file of every model, selected or not."""
     jobs: list[Job] = field(default_factory=list)
     """All that are selected."""
     stale: list[Job] = field(default_factory=list)
@@ -60,6 +59,11 @@ class Plan:
     started: datetime = field(default_factory=lambda: datetime.now(UTC))
     clock: float = field(default_factory=time.perf_counter)
     """The performance counter at the start."""
+
+    @property
+    def is_whole(self) -> bool:
+        """Whether the run takes every model of the source."""
+        return len(self.jobs) == len(self.targets)
 
 
 def make_plan(source: str, destination: str, options: Options, *, dry: bool = False) -> Plan:
@@ -77,6 +81,7 @@ def make_plan(source: str, destination: str, options: Options, *, dry: bool = Fa
             zoo.options,
             zoo.is_zoo,
             targets,
+            {entry.source for entry in zoo.entries},
             catalogue=zoo.catalogue,
             started=started,
             clock=clock,

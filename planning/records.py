@@ -11,7 +11,7 @@ from pydantic import JsonValue
 
 from graphmill.planning.code import code_digest
 from graphmill.planning.destinations import Destination, destination_of
-from graphmill.planning.destinations.record import STATE_FOLDER, Conditions, Record
+from graphmill.planning.destinations.record import Conditions, Record
 from graphmill.planning.fingerprints import Fingerprint, confirm, fingerprint
 from graphmill.planning.job import Job
 from graphmill.planning.options import SCHEDULING_OPTIONS, Options
@@ -19,17 +19,6 @@ from graphmill.planning.remote.catalogue import open_store
 from graphmill.planning.remote.downloads import beside, downloaded
 from graphmill.planning.remote.retries import retrying
 from graphmill.planning.remote.store import RemoteError
-
-__all__ = [
-    "STATE_FOLDER",
-    "Record",
-    "Standing",
-    "conditions_of",
-    "read_record",
-    "source_fingerprints",
-    "standings",
-    "target_name",
-]
 
 _REQUESTS_AT_ONCE = 10
 """As many as the S3 client keeps connections."""

@@ -16,7 +16,7 @@ _DETAILS: dict[str, Any] = {"passes": True, "rules": True, "low_precision": {"la
 _IDLE = {"status": Status.UP_TO_DATE, "seconds": 0.0, "tasks_run": 0, "tasks_cached": 0}
 
 
-class _RunRecord(BaseModel):
+class RunRecord(BaseModel):
     format_version: Literal[1] = 1
     result: ZooResult
     owners: dict[str, str]
@@ -28,7 +28,7 @@ def last_run(destination: Destination) -> ZooResult | None:
 
     The models that it left out are there as they last were. None has its passes, rules or layers.
     """
-    record = _read(destination)
+    record = read_run(destination)
     return record.result if record else None
 
 
@@ -48,12 +48,15 @@ class RunBook:
     """Carries what is known of the other models over a run that takes only some."""
 
     def __init__(
-        self, destination: Destination, owner: str, result: ZooResult, exists: Callable[[str], bool]
+        self,
+        earlier: RunRecord | None,
+        owner: str,
+        result: ZooResult,
+        exists: Callable[[str], bool],
     ) -> None:
         """`exists` says whether the source still has a model of this name."""
-        self._destination = destination
         self._result = result
-        self._earlier = _read(destination)
+        self._earlier = earlier
         self._owners = {model.name: owner for model in result.models}
         self.others: list[ModelResult] = []
         """The models that the run left out, and those of other sources."""
@@ -69,7 +72,7 @@ class RunBook:
                 is_failed = model.status is Status.FAILED
                 self.others.append(model if is_failed else model.model_copy(update=_IDLE))
 
-    def save(self) -> None:
+    def save(self, destination: Destination) -> None:
         """Writes nothing if the run did nothing and found nothing new. Raises OSError."""
         result, earlier = self._result, self._earlier
         models = sorted([*result.models, *self.others], key=lambda model: model.name)
@@ -82,10 +85,10 @@ class RunBook:
             and (earlier.owners, _state(earlier.result)) == (self._owners, _state(whole))
         ):
             return
-        text = _RunRecord(result=whole, owners=self._owners).model_dump_json(
+        text = RunRecord(result=whole, owners=self._owners).model_dump_json(
             exclude={"result": {"models": {"__all__": _DETAILS}}}
         )
-        self._destination.write(_NAME, text.encode())
+        destination.write(_NAME, text.encode())
 
 
 def _state(result: ZooResult) -> object:
@@ -96,8 +99,8 @@ def _state(result: ZooResult) -> object:
     return models, result.orphans
 
 
-def _read(destination: Destination) -> _RunRecord | None:
+def read_run(destination: Destination) -> RunRecord | None:
     try:
-        return _RunRecord.model_validate_json(destination.read(_NAME) or b"")
+        return RunRecord.model_validate_json(destination.read(_NAME) or b"")
     except (OSError, ValueError):
         return None

@@ -15,10 +15,11 @@ from pydantic import BaseModel
 
 from graphmill.planning.code import code_digest
 from graphmill.planning.destinations import Destination, destination_of
+from graphmill.planning.destinations.record import STATE_FOLDER
 from graphmill.planning.errors import UsageError
 from graphmill.planning.job import Job
 from graphmill.planning.options import Options
-from graphmill.planning.records import STATE_FOLDER, target_name
+from graphmill.planning.records import target_name
 from graphmill.planning.remote.downloads import local_copy
 from graphmill.planning.results import ModelResult
 

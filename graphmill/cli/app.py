@@ -15,7 +15,7 @@ from graphmill.cli.passes import passes
 from graphmill.cli.schedule import schedule
 from graphmill.cli.ui import ui
 from graphmill.cli.verify import verify
-from graphmill.planning.errors import UsageError
+from graphmill.planning.errors import UsageError, without_secrets
 from graphmill.reports.terminal import Terminal, cell
 
 FAILED = 1
@@ -71,5 +71,5 @@ def run(arguments: Sequence[str]) -> int:
 
 
 def _complain(message: str, status: int) -> int:
-    Terminal(stderr=True).lines([cell("graphmill: ", "bold red") + cell(message)])
+    Terminal(stderr=True).lines([cell("graphmill: ", "bold red") + cell(without_secrets(message))])
     return status

@@ -3,6 +3,7 @@
 import inspect
 import os
 from collections.abc import Callable, Iterable, Mapping, Sequence
+from pathlib import Path
 from typing import Annotated, TypeVar
 
 from cyclopts import Group, Parameter, Token
@@ -109,7 +110,8 @@ def _flag(name: str) -> inspect.Parameter:
         group = (
             VERIFICATION if name in ("verify", "strict", "samples", *COMPARING_OPTIONS) else _RECIPE
         )
-    kind = str | None if field.annotation == Place | None else field.annotation
+    # As a Path, a URL would lose a slash.
+    kind = str | None if field.annotation in (Place | None, Path | None) else field.annotation
     settings = Parameter(
         help=field.description,
         group=group,

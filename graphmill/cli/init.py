@@ -7,6 +7,7 @@ from typing import Annotated
 from cyclopts import Parameter
 
 from graphmill.planning.errors import UsageError
+from graphmill.planning.remote.urls import is_url
 from graphmill.reports.terminal import Terminal, cell
 
 
@@ -18,6 +19,8 @@ def init(
 
     if not folder:
         raise UsageError("the folder is an empty string")
+    if is_url(folder):
+        raise UsageError("a manifest is a local file; give a folder, and add the URL as a source")
     path, count = write_starter(Path(folder))
     found = {0: "; put models beside it", 1: " with 1 model"}.get(count, f" with {count} models")
     command = f"graphmill optimize {shlex.quote(str(path))} DEST"

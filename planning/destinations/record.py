@@ -10,6 +10,9 @@ from graphmill.planning.fingerprints import Fingerprint
 from graphmill.planning.results import ModelResult
 
 STATE_FOLDER = ".graphmill"
+PAGE = "report.html"
+OWN_NAMES = (STATE_FOLDER, PAGE)
+"""At the top of a destination. No output or companion may have one, in any case."""
 RECORDS = f"{STATE_FOLDER}/records/"
 
 

@@ -7,13 +7,12 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path, PurePosixPath
 
+from graphmill.planning.destinations.record import OWN_NAMES, STATE_FOLDER
 from graphmill.planning.entries import Entry
 from graphmill.planning.errors import UsageError
 from graphmill.planning.manifest.document import Node, quoted
-from graphmill.planning.records import STATE_FOLDER
 from graphmill.planning.sources import fits
 
-_OWN_NAMES = (STATE_FOLDER, "report.html")
 _MAX_NAME_BYTES = 255
 
 
@@ -34,7 +33,7 @@ def refuse_clashes(entries: Sequence[Entry]) -> None:
     claimed: dict[str, Entry] = {}
     for entry in entries:
         parts = entry.output.split("/")
-        if parts[0].lower() in _OWN_NAMES:
+        if parts[0].lower() in OWN_NAMES:
             raise UsageError(f'{entry.origin}: "{parts[0]}" is graphmill\'s own; set "output"')
         if any(len(os.fsencode(part)) > _MAX_NAME_BYTES for part in parts):
             raise UsageError(f'{entry.origin}: {quoted(entry.output)} is too long; set "output"')

@@ -126,8 +126,6 @@ class Settings:
         """Checked by itself, so that a wrong value is found even where another overrides it."""
         if name in _PATHS:
             text = node.text(f'"{name}"')
-            if name == "cache_dir" and "://" in text:
-                raise node.error("the cache has to be a local folder")
             raw = text if "://" in text else locate(text, self._root)
         elif name == "outputs" and str(raw).lower().endswith(".onnx"):
             raise node.error('"outputs" names tensors; did you mean "output"?')

@@ -4,9 +4,9 @@ import json
 import re
 from pathlib import Path
 
+from graphmill.planning.destinations.record import STATE_FOLDER
 from graphmill.planning.errors import UsageError
 from graphmill.planning.manifest import VERSION
-from graphmill.planning.records import STATE_FOLDER
 from graphmill.planning.sources import find_models
 
 _MOST_LISTED = 100

@@ -8,13 +8,12 @@ from pathlib import PurePath
 from blake3 import blake3
 
 from graphmill.planning.destinations import Destination
-from graphmill.planning.destinations.record import STATE_FOLDER
+from graphmill.planning.destinations.record import PAGE, STATE_FOLDER
 from graphmill.planning.options import Options
 from graphmill.planning.results import Status, ZooResult
 from graphmill.reports.zoo.markdown import summarize
 from graphmill.reports.zoo.overview import Overview
 
-PAGE = "report.html"
 SUMMARY = f"{STATE_FOLDER}/summary.md"
 TABLES = f"{STATE_FOLDER}/tables"
 _RECEIPT = f"{STATE_FOLDER}/reported.json"

@@ -88,3 +88,22 @@ def test_samples_without_names_are_refused(samples):
 def test_a_path_in_place_of_options_is_refused():
     with pytest.raises(TypeError, match="expected Options, not str"):
         graphmill.optimize_model(small_model(), "small.onnx")
+
+
+def test_the_samples_of_the_options_are_used(tmp_path):
+    """The two models differ only below zero."""
+    models = [save_small_model(tmp_path / f"{op}.onnx", f"y = {op}(x)") for op in ("Relu", "Abs")]
+    np.savez(tmp_path / "positive.npz", x=np.ones((2, 3), "f"))
+    options = graphmill.Options(samples=tmp_path)
+    assert graphmill.verify(*models, options).max_error == 0
+    np.savez(tmp_path / "negative.npz", x=-np.ones((2, 3), "f"))
+    assert not graphmill.verify(*models, options)
+    assert graphmill.verify(*models, options, samples=tmp_path / "positive.npz")
+
+    np.savez(tmp_path / "misfit.npz", z=np.ones((2, 3), "f"))
+    with pytest.raises(graphmill.ModelError, match='"z"'):
+        graphmill.optimize_model(small_model(), options)
+    _, result = graphmill.optimize_model(
+        small_model(), options, samples={"x": np.ones((2, 3), "f")}
+    )
+    assert result.status == "verified"

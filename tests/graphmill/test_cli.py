@@ -13,25 +13,11 @@ from small_models import save_small_model
 from zoo_files import build_all
 
 from graphmill import Options
-from graphmill.cli import main
 
 COMMAND = [sys.executable, "-m", "graphmill"]
 
 
-@pytest.fixture(autouse=True)
-def workplace(tmp_path, monkeypatch):
-    monkeypatch.setenv("GRAPHMILL_HOME", str(tmp_path / "home"))
-    monkeypatch.chdir(tmp_path)
-    save_small_model(tmp_path / "zoo/a.onnx")
-
-
-@pytest.fixture
-def run(capfd):
-    def run(line):
-        status = main(line.split())
-        return status, *capfd.readouterr()
-
-    return run
+pytestmark = pytest.mark.usefixtures("workplace")
 
 
 def test_a_zoo_is_built_once_and_a_bad_model_fails_alone(run):

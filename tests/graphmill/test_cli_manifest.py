@@ -6,23 +6,7 @@ import pytest
 from small_models import save_small_model
 from zoo_files import build_all, write
 
-from graphmill.cli import main
-
-
-@pytest.fixture(autouse=True)
-def workplace(tmp_path, monkeypatch):
-    monkeypatch.setenv("GRAPHMILL_HOME", str(tmp_path / "home"))
-    monkeypatch.chdir(tmp_path)
-    save_small_model(tmp_path / "zoo/a.onnx")
-
-
-@pytest.fixture
-def run(capfd):
-    def run(line):
-        status = main(line.split())
-        return status, *capfd.readouterr()
-
-    return run
+pytestmark = pytest.mark.usefixtures("workplace")
 
 
 def models(out, field="status"):
@@ -94,3 +78,23 @@ def test_a_dry_run_names_what_would_be_pruned(run):
     out = run("optimize zoo/zoo.yaml out --dry-run --prune")[1]
     assert out.splitlines()[:2] == ["would prune: b.json", "would prune: b.onnx"]
     assert Path("out/b.onnx").exists() and Path("out/b.json").exists()
+
+
+@pytest.mark.parametrize("url", ["s3://key:SEC/RET@b/m.onnx", "https://b/m.onnx?sig=SEC"])
+@pytest.mark.parametrize(
+    "line",
+    [
+        "inspect URL",
+        "verify URL zoo/a.onnx",
+        "init URL",
+        "cache info --cache-dir URL",
+        "optimize zoo out URL",
+        "optimize zoo out --opset URL",
+        "optimize zoo.yaml out",
+    ],
+)
+def test_a_url_in_the_wrong_place_is_refused_without_its_secret(run, line, url):
+    Path("zoo.yaml").write_text(f"models:\n- {url}: {{opset: 17}}")
+    status, out, err = run(line.replace("URL", url))
+    assert (status, out, "SEC" in err) == (2, "", False)
+    assert sorted(path.name for path in Path().iterdir()) == ["zoo", "zoo.yaml"]

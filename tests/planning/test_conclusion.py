@@ -11,7 +11,7 @@ from graphmill.planning.options import Options
 from graphmill.planning.plan import make_plan
 from graphmill.planning.records import read_record
 from graphmill.planning.results import ModelResult, PassResult, Status
-from graphmill.planning.runs import last_run, restore_details
+from graphmill.planning.runs import last_run, read_run, restore_details
 
 
 def run(source, out, data=(), known=(), **options):
@@ -19,7 +19,8 @@ def run(source, out, data=(), known=(), **options):
     plan = make_plan(source, out, Options(**options))
     marks = dict.fromkeys(known, "too old")
     jobs = [job.model_copy(update={"known_failure": marks.get(job.name)}) for job in plan.jobs]
-    return conclude(replace(plan, jobs=jobs), [attempt(job, data) for job in plan.stale])
+    built = [attempt(job, data) for job in plan.stale]
+    return conclude(replace(plan, jobs=jobs), built, read_run(plan.destination))
 
 
 def attempt(job, data=()):
@@ -251,3 +252,24 @@ def test_a_manifests_entries_bring_their_own_companions(zoo, out):
     [warning] = run(manifest, out).warnings
     assert "differ" in warning
     assert contents(out)["x/config.json"] == b"top"
+
+
+def test_a_glob_of_an_unselected_model_gets_no_warning(zoo, out):
+    write(zoo, {"nlp/config.json": b"nlp", "zoo.yaml": b"models: [a.onnx, nlp/c.onnx]"})
+    assert run(zoo / "zoo.yaml", out, copy="*.json", only="a").warnings == []
+    assert len(run(zoo / "zoo.yaml", out, copy="*.txt").warnings) == 1
+    assert len(run(zoo, out, copy="*.txt", only="a").warnings) == 1
+
+
+def test_an_orphan_that_became_an_unselected_source_is_not_pruned(zoo, out):
+    manifest = zoo / "zoo.yaml"
+    manifest.write_text("models: [a.onnx, b.onnx]")
+    run(manifest, out)
+    manifest.write_text("models: [b.onnx, {source: ../out/a.onnx, output: again.onnx}]")
+    assert run(manifest, out, prune=True, exclude="again").pruned == []
+    assert contents(out)["a.onnx"] == b"built a"
+
+
+def test_no_companion_takes_the_name_of_the_report(zoo, out):
+    [warning] = run(write(zoo, {"Report.html": b"mine"}), out, copy="*.html").warnings
+    assert "graphmill uses that name" in warning

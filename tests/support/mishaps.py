@@ -23,6 +23,7 @@ from graphmill.planning.conclusion import conclude
 from graphmill.planning.errors import UsageError
 from graphmill.planning.options import Options
 from graphmill.planning.plan import make_plan
+from graphmill.planning.runs import read_run
 
 OUT, EARLIER = Path("disk/out"), Path("earlier")
 OPTIONS = Options(passes="conv-mul", verify=False, direct=True)
@@ -117,7 +118,8 @@ def check(old, new):
     plan = make_plan("zoo", str(OUT), OPTIONS)
     assert "changed.onnx" in outputs()
     assert visible_page.rstrip().endswith(b"</html>")
-    assert not conclude(plan, build(plan)).failed  # Reports would take most of the time.
+    # Reports would take most of the time.
+    assert not conclude(plan, build(plan), read_run(plan.destination)).failed
     assert outputs() == new
     assert not make_plan("zoo", str(OUT), OPTIONS).stale
     assert set(contents(OUT)) <= {*new, "report.html"}

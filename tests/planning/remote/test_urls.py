@@ -91,3 +91,11 @@ def test_the_hub_is_no_destination(tmp_path):
     (tmp_path / "a.onnx").write_bytes(MODEL)
     with pytest.raises(UsageError, match="a destination is a folder or an s3:// URL"):
         plan(tmp_path, "hf://acme/zoo")
+
+
+def test_an_error_masks_only_secrets():
+    plain = (
+        'hf://acme/zoo@v1/m?.onnx, "s3://b/day=1/a@2.onnx", C:/a@b and hf://OWNER/REPO[@REVISION]'
+    )
+    assert str(UsageError(plain)) == plain
+    assert str(UsageError('"s3://k:s@b/m?sig=1" is odd')) == '"s3://***@b/m?***" is odd'
