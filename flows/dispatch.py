@@ -60,11 +60,13 @@ def warm_up(pool: Pool, models: int, options: Options) -> None:
     pool.warm_up(count_workers(options, models), *worker_modules(options))
 
 
-def dispatch(jobs: Sequence[Job], options: Options, crew: Crew) -> list[ModelResult]:
+def dispatch(
+    jobs: Sequence[Job], options: Options, crew: Crew, *, will_report: bool = False
+) -> list[ModelResult]:
     """Build these on this machine, as a part of the current run."""
     dispatcher = (WatchedDispatcher if options.direct else FlowDispatcher)(crew, len(jobs))
     try:
-        return dispatcher.run(jobs, options)
+        return dispatcher.run(jobs, options, will_report=will_report)
     finally:
         dispatcher.progress.update(len(dispatcher.results))
 
@@ -137,9 +139,9 @@ class FlowDispatcher(WatchedDispatcher):
         self._client.set_flow_run_state(self._flow_runs[job.name], state, force=True)
         self._orphan_task(job.name, state)
 
-    def run(self, jobs: Sequence[Job], options: Options) -> list[ModelResult]:
+    def run(self, jobs: Sequence[Job], options: Options, *, will_report: bool) -> list[ModelResult]:
         try:
-            results = super().run(jobs, options)
+            results = super().run(jobs, options, will_report=will_report)
         except BaseException as error:
             # Prefect's own signals to stop are not Exceptions either.
             is_fault = isinstance(error, Exception) and not isinstance(error, RunCancelled)

@@ -16,7 +16,6 @@ from graphmill.planning.errors import UsageError
 from graphmill.planning.options import Options
 from graphmill.planning.plan import Plan, make_plan
 from graphmill.planning.results import ModelResult, Status, ZooResult
-from graphmill.planning.runs import last_run
 from graphmill.reports.zoo import markdown_summary
 
 _NAMED_FAILURES = 3
@@ -68,8 +67,7 @@ def _run(source: str, destination: str, options: Options, pulse: Pulse) -> ZooRe
     get_run_logger().info(
         "%d of %d models to build", len(plan.stale), len(plan.stale) + len(plan.settled)
     )
-    previous = last_run(plan.destination) if plan.is_zoo else None
-    result = carry_out(plan, lambda plan: _build(plan, pulse), always_report=True)
+    result, previous = carry_out(plan, lambda plan: _build(plan, pulse), always_report=True)
     show_markdown(markdown_summary(result, previous), "Summary")
     return result
 
@@ -82,7 +80,7 @@ def _build(plan: Plan, pulse: Pulse) -> list[ModelResult]:
             return Coordinator(plan, crew, pulse).run()
         warm_up(crew.pool, len(plan.stale), plan.options)
         check_before_work(crew.pool, plan)
-        return dispatch(plan.stale, plan.options, crew)
+        return dispatch(plan.stale, plan.options, crew, will_report=plan.is_zoo)
 
 
 def _log_problems(result: ZooResult) -> None:

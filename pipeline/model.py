@@ -20,6 +20,7 @@ from graphmill.pipeline.source import Source
 from graphmill.pipeline.stages import Runner, settings_of
 from graphmill.planning import publishing
 from graphmill.planning.code import code_digest
+from graphmill.planning.data_names import data_file_names
 from graphmill.planning.errors import PublishError, UsageError
 from graphmill.planning.job import Job
 from graphmill.planning.remote.downloads import fetch
@@ -127,7 +128,7 @@ class Build:
 
     def _serialize(self, model: Graph, staged: Path) -> Path:
         stamp(model, self._stamp)
-        names = publishing.data_file_names(self._job, data_files(model))
+        names = data_file_names(self._job, data_files(model))
         files = write_model(model, staged, rename=names, digests=self._digests)
         self.result.bytes_after = sum(path.stat().st_size for path in files)
         self._data = [path.relative_to(staged.parent).as_posix() for path in files[:-1]]

@@ -1,6 +1,7 @@
 """A run from its plan to its result, whoever builds the models."""
 
 from collections.abc import Callable
+from typing import NamedTuple
 
 from graphmill.planning.conclusion import conclude
 from graphmill.planning.plan import Plan
@@ -9,13 +10,19 @@ from graphmill.planning.runs import read_run, restore_details
 from graphmill.reports.zoo import reports_are_current, write_reports
 
 
+class Outcome(NamedTuple):
+    result: ZooResult
+    previous: ZooResult | None
+    """The run before it, if this one is over a zoo."""
+
+
 def carry_out(
     plan: Plan, build: Callable[[Plan], list[ModelResult]], *, always_report: bool = False
-) -> ZooResult:
+) -> Outcome:
     """`build` returns a result for each stale job, and is not called if there is none."""
     built = build(plan) if plan.stale else []
     if not plan.is_zoo:
-        return conclude(plan, built, None)
+        return Outcome(conclude(plan, built, None), None)
     earlier = read_run(plan.destination)
     previous = earlier.result if earlier else None
     result = conclude(plan, built, earlier)
@@ -24,4 +31,4 @@ def carry_out(
         if previous:
             restore_details(plan.destination, previous, result.left_out)
         write_reports(plan.destination, result, previous, plan.options.history_days)
-    return result
+    return Outcome(result, previous)

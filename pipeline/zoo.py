@@ -18,6 +18,7 @@ from graphmill.planning.options import Options
 from graphmill.planning.plan import Plan
 from graphmill.planning.publishing import recover
 from graphmill.planning.results import Listener, ModelResult, Status
+from graphmill.reports.zoo import load_libraries
 
 _CHECK_SECONDS = 300
 _TICK_SECONDS = 0.5
@@ -31,7 +32,7 @@ def run_direct(plan: Plan, options: Options, listener: Listener) -> list[ModelRe
     with Pool() as pool:
         pool.warm_up(count_workers(options, len(plan.stale)), "graphmill.pipeline.direct")
         check_in_worker(pool, plan)
-        return Dispatcher(pool, listener).run(plan.stale, options)
+        return Dispatcher(pool, listener).run(plan.stale, options, will_report=plan.is_zoo)
 
 
 def count_workers(options: Options, models: int) -> int:
@@ -71,12 +72,16 @@ class Dispatcher:
         self._listener = listener
         self._running: dict[str, _Running] = {}
 
-    def run(self, jobs: Sequence[Job], options: Options) -> list[ModelResult]:
+    def run(self, jobs: Sequence[Job], options: Options, *, will_report: bool) -> list[ModelResult]:
+        """If this process will write reports, it loads their libraries during the last builds."""
         workers = count_workers(options, len(jobs))
         self._backlog = Backlog(jobs, workers, share_passes=self.shares_passes)
         with Upkeep(options) as self._upkeep:
             try:
                 while self._start_what_fits(workers):
+                    if will_report and len(self.results) + len(self._running) == len(jobs):
+                        load_libraries()
+                        will_report = False
                     if news := self.pool.wait(_TICK_SECONDS):
                         self._handle(self._running[news[0]], news[1])
                     self.tick()

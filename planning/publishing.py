@@ -13,7 +13,7 @@ from pathlib import Path
 
 from pydantic import BaseModel
 
-from graphmill.planning.data_names import Claims, data_file_names
+from graphmill.planning.data_names import Claims
 from graphmill.planning.destinations.base import is_inside
 from graphmill.planning.destinations.local import LocalDestination
 from graphmill.planning.destinations.record import Conditions, Record
@@ -29,12 +29,10 @@ from graphmill.planning.destinations.stages import (
 from graphmill.planning.errors import PublishError
 from graphmill.planning.fingerprints import Fingerprint, after_rename, confirm, fingerprint
 from graphmill.planning.job import Job
-from graphmill.planning.records import conditions_of, read_record, source_fingerprints, target_name
+from graphmill.planning.records import conditions_of, read_record, target_name
 from graphmill.planning.remote.store import RemoteError
 from graphmill.planning.results import ModelResult
 from graphmill.planning.uploads import upload
-
-__all__ = ["data_file_names", "publish", "recover", "source_fingerprints", "staging"]
 
 # What a stage holds.
 _FILES = "files"

@@ -22,6 +22,10 @@ _MOST_NAMES = 10
 
 def print_summary(terminal: Terminal, result: ZooResult) -> None:
     models = result.models
+    if not models:  # Only --failed can select none.
+        terminal.paragraph(cell("No model has failed, so there is none to try again."))
+        _print_notes(terminal, result)
+        return
     if len(models) == 1 and models[0].status is not Status.FAILED:
         _print_operators(terminal, models[0])
     terminal.table(

@@ -53,7 +53,7 @@ def run_zoo(
         with follow(plan) as listener:
             return run_direct(plan, plan.options, listener)
 
-    return carry_out(plan, build)
+    return carry_out(plan, build).result
 
 
 def rehearse(source: str, destination: str, options: Options) -> Plan:

@@ -2,7 +2,9 @@
 
 import json
 from collections.abc import Callable
+from contextlib import suppress
 from datetime import UTC, datetime, timedelta
+from importlib import import_module
 from pathlib import PurePath
 
 from blake3 import blake3
@@ -50,6 +52,17 @@ def write_reports(
     ]
     if all(done):
         attempt(f"write {_RECEIPT}", lambda: destination.write(_RECEIPT, _receipt(zoo)))
+
+
+def load_libraries() -> None:
+    """Do the slow imports of `write_reports` ahead of it."""
+    with suppress(Exception):  # It will meet the same fault, and warn.
+        for module in (
+            "graphmill.reports.zoo.page",
+            "graphmill.reports.zoo.tables",
+            "pyarrow.parquet",
+        ):
+            import_module(module)
 
 
 def reports_are_current(

@@ -65,7 +65,8 @@ def test_failed_takes_the_failures_and_leaves_other_changes(run):
     assert (status, models(out)) == (0, {"b.onnx": "unverified"})
     status, out, _ = run("optimize zoo out --failed --json")
     assert (status, models(out)) == (0, {})
-    assert run("optimize zoo out --failed")[0] == 0
+    status, out, _ = run("optimize zoo out --failed")
+    assert (status, out) == (0, "No model has failed, so there is none to try again.\n")
 
 
 def test_a_dry_run_names_what_would_be_pruned(run):

@@ -9,7 +9,8 @@ import pytest
 from zoo_files import build, build_all, contents, refers_to, stale, stale_jobs, write
 
 from graphmill.planning.errors import PublishError
-from graphmill.planning.publishing import publish, source_fingerprints, staging
+from graphmill.planning.publishing import publish, staging
+from graphmill.planning.records import source_fingerprints
 from graphmill.planning.results import ModelResult
 
 RESULT = ModelResult(name="a.onnx", status="verified")

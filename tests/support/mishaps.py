@@ -36,7 +36,7 @@ def build(plan):
 
 
 def run():
-    return carry_out(make_plan("zoo", str(OUT), OPTIONS), build)
+    return carry_out(make_plan("zoo", str(OUT), OPTIONS), build).result
 
 
 def outputs():

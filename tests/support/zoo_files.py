@@ -1,8 +1,10 @@
 """Planning never parses a model, so its tests build zoos of plain bytes."""
 
+from graphmill.planning.data_names import data_file_names
 from graphmill.planning.options import Options
 from graphmill.planning.plan import make_plan
-from graphmill.planning.publishing import data_file_names, publish, source_fingerprints, staging
+from graphmill.planning.publishing import publish, staging
+from graphmill.planning.records import source_fingerprints
 from graphmill.planning.results import ModelResult, Status
 
 
