@@ -102,7 +102,11 @@ def _run_flow(history: Path | None, **parameters: object) -> ZooResult:
 
 
 def _result_of(state: "State[Any]") -> ZooResult:
+    from graphmill.flows.zoo import ModelsFailed
+
     outcome = state.result(raise_on_failure=False) if state.data is not None else None
+    if isinstance(outcome, ModelsFailed):
+        return outcome.result
     if isinstance(outcome, ZooResult):
         return outcome
     if state.is_cancelled() or state.is_cancelling():

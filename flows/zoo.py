@@ -21,6 +21,17 @@ from graphmill.reports.zoo import markdown_summary
 _NAMED_FAILURES = 3
 
 
+class ModelsFailed(Exception):
+    """What a failed run holds and raises. Prefect takes nothing but an exception there."""
+
+    def __init__(self, result: ZooResult) -> None:
+        super().__init__(result)
+        self.result = result
+
+    def __str__(self) -> str:
+        return _outcome(self.result)
+
+
 def run_name(source: str, destination: str) -> str:
     return " to ".join(Path(end).name or end for end in (source, destination))
 
@@ -54,7 +65,10 @@ def zoo_flow(
         refusal: State[ZooResult] = Failed(message=str(error), data=error)
         return refusal
     _log_problems(result)
-    return (Failed if result.unexpected else Completed)(message=_outcome(result), data=result)
+    if result.unexpected:
+        failure: State[ZooResult] = Failed(message=_outcome(result), data=ModelsFailed(result))
+        return failure
+    return Completed(message=_outcome(result), data=result)
 
 
 def _run(source: str, destination: str, options: Options, pulse: Pulse) -> ZooResult:

@@ -138,9 +138,15 @@ def test_the_zoo_flow_runs_inside_a_flow_of_the_user(tmp_path, prefect_client_en
 from prefect import flow
 from graphmill.flows import zoo_flow
 print(flow(lambda: zoo_flow("zoo", "out").models[0].status, name="mine")())
+open("zoo/broken.onnx", "w").close()
+try:
+    zoo_flow("zoo", "out")
+except Exception as error:
+    print(error, len(error.result.models))
 """
     command, environment = [sys.executable, "-c", script], prefect_client_environment
-    assert subprocess.check_output(command, cwd=tmp_path, env=environment) == b"verified\n"
+    printed = subprocess.check_output(command, cwd=tmp_path, env=environment)
+    assert printed == b"verified\n1 of 2 models failed: broken.onnx 2\n"
 
 
 @pytest.mark.slow
