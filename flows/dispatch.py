@@ -17,6 +17,7 @@ from graphmill.flows.artifacts import Progress, current_run
 from graphmill.flows.crew import Crew, worker_modules
 from graphmill.flows.environment import inherited_environment
 from graphmill.flows.history import attempts, close_models, count_ended_tasks
+from graphmill.flows.internals import send_logs
 from graphmill.flows.model import TaskNews, model_flow, run_in_worker
 from graphmill.pipeline.pool import Pool
 from graphmill.pipeline.zoo import Dispatcher, count_workers
@@ -24,6 +25,7 @@ from graphmill.planning.job import Job
 from graphmill.planning.options import Options
 from graphmill.planning.results import Listener, ModelResult
 
+_FLUSH_SECONDS = 10
 _POLL_SECONDS = 2
 _RECORDING_SECONDS = 30
 _RECORDING_SECONDS_WHEN_STOPPED = 3
@@ -121,6 +123,9 @@ class FlowDispatcher(WatchedDispatcher):
         )
         self._flow_runs[job.name] = run.id
         self.pool.submit(job.name, run_in_worker, job, threads, run, timeout=job.options.timeout)
+
+    def wind_down(self) -> None:
+        self.pool.call_in_each(send_logs, timeout=_FLUSH_SECONDS)
 
     def heard(self, job: Job, news: object) -> None:
         assert isinstance(news, TaskNews)

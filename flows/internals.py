@@ -24,6 +24,7 @@ def send_events() -> None:
 
 
 def send_logs() -> None:
+    """Only for the end of a process: it restarts Prefect's senders, and the old ones never go."""
     APILogHandler().flush()
 
 

@@ -11,7 +11,7 @@ from prefect.context import SyncClientContext
 from prefect.states import Completed, Failed
 
 from graphmill.flows.artifacts import show_markdown
-from graphmill.flows.internals import run_created_flow, send_events, send_logs
+from graphmill.flows.internals import run_created_flow, send_events
 from graphmill.pipeline.child import report
 from graphmill.pipeline.pool import count_cores
 from graphmill.planning.job import Job
@@ -57,7 +57,6 @@ def run_in_worker(job: Job, threads: int, run: FlowRun) -> ModelResult:
         state = run_created_flow(model_flow, run, job=job, threads=threads)
     finally:
         send_events()
-        send_logs()
     outcome = state.result(raise_on_failure=False) if state.data is not None else None
     if isinstance(outcome, ModelResult):
         return outcome

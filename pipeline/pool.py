@@ -101,6 +101,15 @@ class Pool:
                 case _, Died(cause):
                     raise WorkerDied(f"the worker process {cause}")
 
+    def call_in_each(self, function: Callable[[], object], *, timeout: float) -> None:
+        """Run a function in every worker, while nothing else runs. How it ends does not matter."""
+        self._busy, self._idle = {w: _Call("", timeout) for w in self._idle if w.is_alive}, []
+        for worker in self._busy:
+            worker.call(function)
+        end = time.monotonic() + timeout
+        while self._busy and time.monotonic() < end:
+            self.wait(1)
+
     def kill(self) -> None:
         for worker in [*self._busy, *self._idle]:
             worker.kill()

@@ -85,6 +85,7 @@ class Dispatcher:
                     if news := self.pool.wait(_TICK_SECONDS):
                         self._handle(self._running[news[0]], news[1])
                     self.tick()
+                self.wind_down()
             finally:
                 self.pool.kill()
                 for destination in {running.job.destination for running in self._running.values()}:
@@ -104,6 +105,9 @@ class Dispatcher:
 
     def tick(self) -> None:
         """Called after every event, and at least twice a second."""
+
+    def wind_down(self) -> None:
+        """Every job has ended, and the workers are about to be killed."""
 
     def _start_what_fits(self, workers: int) -> bool:
         """False once nothing runs any more."""

@@ -150,6 +150,26 @@ except Exception as error:
 
 
 @pytest.mark.slow
+def test_a_worker_keeps_nothing_of_its_earlier_models(tmp_path, prefect_client_environment):
+    save_zoo(tmp_path / "zoo", "a", "b", "c", "d")
+    script = """
+import gc
+from prefect import get_client
+from graphmill import ModelResult, Options
+from graphmill.flows.model import model_flow, run_in_worker
+from graphmill.planning.plan import make_plan
+for job in make_plan("zoo", "out", Options()).stale:
+    run = get_client(sync_client=True).create_flow_run(model_flow)
+    assert run_in_worker(job, 1, run).status == "verified"
+gc.collect()
+print(sum(type(thing) is ModelResult for thing in gc.get_objects()))
+"""
+    command, environment = [sys.executable, "-c", script], prefect_client_environment
+    # The first one starts Prefect's senders, and the last one's run is still at hand.
+    assert int(subprocess.check_output(command, cwd=tmp_path, env=environment)) <= 2
+
+
+@pytest.mark.slow
 def test_the_api_works_twice_from_standard_input_beside_prefect(tmp_path):
     save_zoo(tmp_path / "zoo", "m")
     for package in ("flows", "tasks"):
