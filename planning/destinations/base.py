@@ -1,11 +1,10 @@
 """What every destination can do."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterator
 from contextlib import AbstractContextManager
 from pathlib import Path, PureWindowsPath
 
-from graphmill.planning.destinations.record import RECORDS, Record, parse_record, record_name
+from graphmill.planning.destinations.record import Record, parse_record, record_name
 from graphmill.planning.fingerprints import Fingerprint
 
 
@@ -52,12 +51,6 @@ class Destination(ABC):
 
     def record(self, target: str) -> Record | None:
         return parse_record(self.read(record_name(target)))
-
-    def records(self) -> Iterator[Record]:
-        """Those that can be read."""
-        for name in self.names(RECORDS):
-            if (record := parse_record(self.read(name))) and name == record_name(record.target):
-                yield record
 
     def write_record(self, record: Record) -> None:
         """The caller holds the lock."""

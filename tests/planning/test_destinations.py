@@ -1,5 +1,5 @@
 import pytest
-from zoo_files import build_all, contents, write
+from zoo_files import build_all, contents, records_of, write
 
 from graphmill.planning.destinations import open_destination
 from graphmill.planning.options import Options
@@ -29,21 +29,21 @@ def test_files_are_written_listed_and_removed(tmp_path):
 
 
 def test_an_output_is_withdrawn_with_its_data_and_record(built):
-    [record] = built.records()
+    [record] = records_of(built)
     assert built.withdraw(record)
-    assert (contents(built.folder), list(built.records())) == ({}, [])
+    assert (contents(built.folder), records_of(built)) == ({}, [])
 
 
 @pytest.mark.parametrize("name", ["x/a.onnx", "x/w"])
 def test_a_changed_output_is_not_withdrawn(built, name):
-    [record] = built.records()
+    [record] = records_of(built)
     built.write(name, b"the user's")
     assert not built.withdraw(record)
     assert set(contents(built.folder)) == {"x/a.onnx", "x/w"}
 
 
 def test_a_record_reaches_no_file_outside(built, tmp_path):
-    [record] = built.records()
+    [record] = records_of(built)
     record.output_data["../../zoo/x/w"] = record.source_data["w"]
     assert not built.withdraw(record)
     assert (tmp_path / "zoo/x/w").exists()

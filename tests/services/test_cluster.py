@@ -11,6 +11,7 @@ import pytest
 import yaml
 from builds import is_running, save_model, wait_for
 from machines import DEPLOYMENTS, PREFECT, Machine
+from zoo_files import records_of
 
 from graphmill.planning.destinations import open_destination
 from graphmill.planning.runs import last_run
@@ -115,7 +116,7 @@ def abandoned(cluster):
 
 def assert_published(destination):
     assert all(destination.exists(name) for name in MODELS)
-    assert sorted(record.target for record in destination.records()) == MODELS
+    assert sorted(record.target for record in records_of(destination)) == MODELS
     assert all(name.encode() in destination.read("report.html") for name in MODELS)
     assert destination.names(".graphmill/shards/") == []
 
@@ -170,7 +171,7 @@ def test_cancelling_the_zoo_cancels_its_shards(cluster):
     wait_for(lambda: not any(map(is_running, builders)))
     other.release()
     wait_for(lambda: {s["state_type"] for s in cluster.children(run).values()} == {"CANCELLED"})
-    assert [record.target for record in destination.records()] == [finished]
+    assert [record.target for record in records_of(destination)] == [finished]
 
 
 def test_the_only_worker_left_takes_over_from_a_dead_zoo_run(cluster):

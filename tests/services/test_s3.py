@@ -8,7 +8,7 @@ import onnxruntime
 import pytest
 from remote_builds import MODEL, OTHER_MODEL, all_bytes, command, plan, run, sample, with_data
 from web_mocks import Proxy
-from zoo_files import write
+from zoo_files import records_of, write
 
 from graphmill.pipeline.direct import build_directly
 from graphmill.planning import uploads
@@ -126,7 +126,7 @@ def test_only_unchanged_outputs_are_withdrawn(s3, bucket, tmp_path):
     run(write(tmp_path / "zoo", {"b.onnx": MODEL, **weighty(1)}), bucket)
     store(s3, bucket, {"b.onnx": b"the user's"})
     destination = open_destination(bucket)
-    withdrawn = {record.target: destination.withdraw(record) for record in destination.records()}
+    withdrawn = {record.target: destination.withdraw(record) for record in records_of(destination)}
     assert (withdrawn, visible(bucket)) == ({"a.onnx": True, "b.onnx": False}, ["b.onnx"])
 
 

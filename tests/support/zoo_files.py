@@ -1,6 +1,7 @@
 """Planning never parses a model, so its tests build zoos of plain bytes."""
 
 from graphmill.planning.data_names import data_file_names
+from graphmill.planning.destinations.record import RECORDS, parse_record
 from graphmill.planning.options import Options
 from graphmill.planning.plan import make_plan
 from graphmill.planning.publishing import publish, staging
@@ -13,6 +14,10 @@ def write(folder, files):
         (folder / name).parent.mkdir(parents=True, exist_ok=True)
         (folder / name).write_bytes(content)
     return folder
+
+
+def records_of(destination):
+    return [parse_record(destination.read(name)) for name in destination.names(RECORDS)]
 
 
 def contents(folder):
