@@ -20,6 +20,7 @@ from graphmill.passes.framework.registry import find_pass, register
 from graphmill.passes.framework.rewrite import BackwardGraphRewrite, GraphRewrite
 from graphmill.passes.framework.steps import Step
 from graphmill.passes.patterns.language import Pattern, op, p
+from graphmill.runtime.recording import Run
 from graphmill.runtime.relation import Relation
 
 __all__ = [
@@ -43,6 +44,7 @@ __all__ = [
     "Record",
     "Relation",
     "RuleError",
+    "Run",
     "Step",
     "TypeInfo",
     "catalogue",

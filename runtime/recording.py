@@ -22,6 +22,8 @@ FORMAT = 1
 
 @dataclass(frozen=True)
 class Run:
+    """A sample, and what a model gives on it."""
+
     label: str
     """What messages call the sample."""
     sample: Sample

@@ -5,9 +5,9 @@ from __future__ import annotations
 import json
 import math
 from collections.abc import Callable, Mapping
-from contextlib import AbstractContextManager
+from contextlib import AbstractContextManager, ExitStack
 from dataclasses import replace
-from functools import cached_property
+from functools import cache, cached_property
 from pathlib import Path
 
 from blake3 import blake3
@@ -19,6 +19,7 @@ from graphmill.runtime.interface import Interface
 from graphmill.runtime.recording import Recording, Run, load_recording, save_recording
 from graphmill.runtime.relation import SAME_INTERFACE, Relation
 from graphmill.runtime.samples import synthesize
+from graphmill.runtime.samples.series import sample_digest
 from graphmill.runtime.session import Session, check_provider, open_session
 from graphmill.runtime.subject import Subject
 from graphmill.runtime.timing import Timing, time_model
@@ -28,6 +29,7 @@ MIN_SQNR = 15
 """In dB, for models that quantize at run time. Rounding alone takes an int8 MiniLM down to 18."""
 _ENOUGH_NUMBERS = 256
 _MOST_SEEDS = 16
+_NO_RUN = "no sample suits the new inputs; put real ones in NAME.inputs/"
 
 
 class Reference:
@@ -54,6 +56,8 @@ class Reference:
         self._equal_dims = source.graph.header.marks.get("equal_dims", [])
         self._samples = {label: s for label, s in samples.items() if self._admits(s)}
         self._warnings = _unfit_samples(len(samples), len(self._samples))
+        self._asked: dict[str, Outputs] = {}
+        """What the source gave on the samples that the relation made, by their digests."""
         self._entry = None
         if cache is not None:
             key = json.dumps([cache[1], repr(self._bound), self._equal_dims])
@@ -61,7 +65,7 @@ class Reference:
 
     def check(self, result: Subject) -> Verdict:
         warnings = list(self._warnings)
-        verdict = self._judge(result, self._relation, warnings)
+        verdict = self._judge(result, warnings)
         return replace(verdict, warnings=warnings)
 
     def time(self, result: Path, *, with_source: bool) -> Timing:
@@ -76,8 +80,36 @@ class Reference:
         baseline = None
         if with_source:
             baseline = open_timed(self._source.serialized), [run.sample for run in runs]
-        feeds = [self._relation.feed(run.sample, run.outputs) for run in runs]
-        return time_model((open_timed(result), feeds), baseline, provider)
+        session = open_timed(result)
+        relation = self._relation.bind_result(Subject.read(result).graph)
+        feeds = _feeds(relation, self._converted(relation, runs), session)
+        if not feeds:
+            raise RunError(_NO_RUN)
+        return time_model((session, feeds), baseline, provider)
+
+    def _converted(self, relation: Relation, runs: list[Run]) -> list[Run]:
+        """What the result should do. The source is opened only for a call that is not cached."""
+        with ExitStack() as stack:
+
+            @cache
+            def session() -> Session:
+                return self._open(stack.enter_context(self._runnable(self._source)))
+
+            def source(sample: Sample) -> Outputs:
+                if self._source.is_random:  # What it draws depends on the calls before.
+                    return session().run(sample)
+                if (key := sample_digest(sample)) not in self._asked:
+                    entry = self._entry and self._entry.with_stem(
+                        blake3(f"{self._entry.stem} {key}".encode()).hexdigest()
+                    )
+                    if not (recording := entry and load_recording(entry)):
+                        recording = Recording([Run("", {}, session().run(sample))])
+                        if entry:
+                            save_recording(entry, recording)
+                    self._asked[key] = recording.runs[0].outputs
+                return self._asked[key]
+
+            return relation.convert(relation.record(list(runs), source)) if runs else []
 
     def _admits(self, sample: Sample) -> bool:
         return self._bound.admits(sample, self._equal_dims)
@@ -93,12 +125,16 @@ class Reference:
         with self._runnable(self._source) as model:  # The rank of a tapped tensor may be unknown.
             return Subject(model, self._source.graph).checker_fault is not None
 
-    def _judge(self, result: Subject, relation: Relation, warnings: list[str]) -> Verdict:
+    def _judge(self, result: Subject, warnings: list[str]) -> Verdict:
         if fault := result.checker_fault:
             if not self._source_fails_checker:
                 return Verdict(Outcome.DIFFERENT, f"the result fails ONNX's checker: {fault}")
             warnings.append(f"the result fails ONNX's checker, as its source does: {fault}")
-        wanted = relation.interface(self._bound)
+        try:
+            relation = self._relation.bind_result(result.graph)
+            wanted = relation.interface(self._bound)
+        except RunError as error:
+            return Verdict(Outcome.DIFFERENT, str(error))
         if fault := wanted.fault(Interface.of(result.graph)):
             return Verdict(Outcome.DIFFERENT, fault)
 
@@ -107,7 +143,11 @@ class Reference:
         if not recording.loads:
             return Verdict(Outcome.NOT_COMPARED, recording.failure)
         try:
-            verdict = self._compare(result, relation, wanted, recording)
+            runs = self._converted(relation, recording.runs)
+        except RunError as error:
+            return Verdict(Outcome.NOT_COMPARED, f"the source's runs cannot be made: {error}")
+        try:
+            verdict = self._compare(result, relation, wanted, runs)
         except RunError as error:
             return Verdict(Outcome.DIFFERENT, f"the result does not load: {error}")
         if verdict.outcome is not Outcome.DIFFERENT and (fault := self._fault_optimized(result)):
@@ -118,28 +158,38 @@ class Reference:
         return verdict
 
     def _compare(
-        self, result: Subject, relation: Relation, wanted: Interface, recording: Recording
+        self, result: Subject, relation: Relation, wanted: Interface, runs: list[Run]
     ) -> Verdict:
         # Integer kernels run only with optimizations on. But these round in their own way, so a
         # result whose source quantizes too is run just as that was.
         optimize = result.quantizes and not self._source.quantizes
-        tolerance = self._tolerance(result)
+        tolerance, declared = self._tolerance(result), Interface.of(result.graph)
+        originals = {run.label: run.sample for run in self._recording.runs}
         errors: dict[str, float] = {}
+        untrue: str | None = None
+
+        def call(sample: Sample) -> Outputs:
+            nonlocal untrue
+            outputs = session.run(sample)
+            untrue = untrue or wanted.untrue_shape(declared, outputs)
+            return outputs
+
         with self._runnable(result) as model:
             session = self._open(model, optimize=optimize)
-            for run in recording.runs:
+            driven = relation.drive(call)
+            for run in runs:
+                sample = originals.get(run.label, run.sample)
                 try:
-                    outputs = session.run(relation.feed(run.sample, run.outputs))
+                    outputs = driven(run.sample)
                 except RunError as error:
                     reason = f"the result fails on {run.label}: {error}"
-                    return Verdict(Outcome.DIFFERENT, reason, failing_sample=run.sample)
-                fault = _first_fault(relation.expected(run.outputs), outputs, tolerance, errors)
-                if fault := fault or wanted.untrue_shape(Interface.of(result.graph), outputs):
+                    return Verdict(Outcome.DIFFERENT, reason, failing_sample=sample)
+                if fault := _first_fault(run.outputs, outputs, tolerance, errors) or untrue:
                     reason = f"{fault} on {run.label}"
-                    return Verdict(Outcome.DIFFERENT, reason, errors, failing_sample=run.sample)
-        if recording.failure:
-            return Verdict(Outcome.NOT_COMPARED, recording.failure)
-        if not any(_telling_share(run.outputs) for run in recording.runs):
+                    return Verdict(Outcome.DIFFERENT, reason, errors, failing_sample=sample)
+        if self._recording.failure or not runs:
+            return Verdict(Outcome.NOT_COMPARED, self._recording.failure or _NO_RUN)
+        if not any(_telling_share(run.outputs) for run in runs):
             reason = "the source gives only NaN, infinite or empty outputs; give other samples"
             return Verdict(Outcome.NOT_COMPARED, reason)
         return Verdict(Outcome.EQUAL, errors=errors)
@@ -267,12 +317,30 @@ class _Tryout:
         return self._session.run(sample)
 
 
+def _feeds(relation: Relation, runs: list[Run], session: Session) -> list[Sample]:
+    """The inputs of each single call that the result takes to make these runs."""
+    feeds: list[Sample] = []
+
+    def call(sample: Sample) -> Outputs:
+        feeds.append(sample)
+        return session.run(sample)
+
+    if (driven := relation.drive(call)) is call:
+        return [run.sample for run in runs]
+    for run in runs:
+        driven(run.sample)
+    return feeds
+
+
 def _first_fault(
     expected: Outputs, actual: Outputs, tolerance: Tolerance, errors: dict[str, float]
 ) -> str | None:
     """Compare all outputs, and raise each one's entry in `errors` to what was measured."""
     faults = []
     for name, data in expected.items():
+        if name not in actual:
+            faults.append(f'"{name}" is missing')
+            continue
         difference = compare(data, actual[name], tolerance)
         if math.isfinite(difference.error):
             errors[name] = max(errors.get(name, 0.0), difference.error)

@@ -2,17 +2,25 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import reduce
+from typing import TypeAlias
 
 from graphmill.ir import Graph
 from graphmill.runtime.data import Outputs, Sample
 from graphmill.runtime.interface import Interface
+from graphmill.runtime.recording import Run
+
+Call: TypeAlias = Callable[[Sample], Outputs]
+"""Runs a model once. Raises RunError if the model rejects the sample."""
 
 
 class Relation:
-    """This one changes nothing. Each method maps from before the pass to after it."""
+    """This one changes nothing. Verification calls the methods in the order in which they stand.
+
+    A method that finds the result wrong raises RunError with the reason.
+    """
 
     def bind(self, source: Graph) -> Relation:
         """The relation for this source, which is verification's own copy and has no shapes yet.
@@ -22,9 +30,35 @@ class Relation:
         """
         return self
 
+    def bind_result(self, result: Graph) -> Relation:
+        """The relation for this result, to read what the pass found, such as axes or states.
+
+        It is the file after all passes, so it has metadata, but no marks and no shapes yet.
+        One source may have several results, so leave `self` as it is.
+        """
+        return self
+
     def interface(self, before: Interface) -> Interface:
-        """The inputs and outputs that the result should have."""
+        """The inputs and outputs that the result should have, given those before the pass."""
         return before
+
+    def record(self, runs: list[Run], source: Call) -> list[Run]:
+        """The runs of the source to go by: these, or others, such as more rows for a batch.
+
+        They are in the source's own terms, whatever passes come before. Calls are cached.
+        """
+        return runs
+
+    def convert(self, runs: list[Run]) -> list[Run]:
+        """What the result should do, where the model before the pass made these runs.
+
+        Override it to join or split runs. To map them one by one, override `feed` and `expected`.
+        Only the outputs that a run lists are compared.
+        """
+        return [
+            Run(run.label, self.feed(run.sample, run.outputs), self.expected(run.outputs))
+            for run in runs
+        ]
 
     def feed(self, sample: Sample, outputs: Outputs) -> Sample:
         """The result's inputs, where the source took this sample and gave these outputs."""
@@ -33,6 +67,13 @@ class Relation:
     def expected(self, outputs: Outputs) -> Outputs:
         """What the result should give, where the source gave this."""
         return outputs
+
+    def drive(self, result: Call) -> Call:
+        """How the result makes a converted run, if not in one call: say, one for each time step.
+
+        What this returns gets all the runs in order, as the last pass's relation converted them.
+        """
+        return result
 
 
 @dataclass(frozen=True)
@@ -44,16 +85,20 @@ class Chain(Relation):
     def bind(self, source: Graph) -> Relation:
         return Chain([link.bind(source) for link in self.links])
 
+    def bind_result(self, result: Graph) -> Relation:
+        return Chain([link.bind_result(result) for link in self.links])
+
     def interface(self, before: Interface) -> Interface:
         return reduce(lambda ports, link: link.interface(ports), self.links, before)
 
-    def feed(self, sample: Sample, outputs: Outputs) -> Sample:
-        for link in self.links:
-            sample, outputs = link.feed(sample, outputs), link.expected(outputs)
-        return sample
+    def record(self, runs: list[Run], source: Call) -> list[Run]:
+        return reduce(lambda made, link: link.record(made, source), self.links, runs)
 
-    def expected(self, outputs: Outputs) -> Outputs:
-        return reduce(lambda given, link: link.expected(given), self.links, outputs)
+    def convert(self, runs: list[Run]) -> list[Run]:
+        return reduce(lambda made, link: link.convert(made), self.links, runs)
+
+    def drive(self, result: Call) -> Call:
+        return reduce(lambda call, link: link.drive(call), reversed(self.links), result)
 
 
 SAME_INTERFACE = Relation()
