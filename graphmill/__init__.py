@@ -13,6 +13,7 @@ __all__ = [
     "ModelResult",
     "Options",
     "PassResult",
+    "StatefulRunner",
     "Status",
     "UsageError",
     "Verification",
@@ -32,6 +33,7 @@ if TYPE_CHECKING:
     from graphmill.planning.errors import UsageError
     from graphmill.planning.options import Options
     from graphmill.planning.results import ModelResult, PassResult, Status, Verification, ZooResult
+    from graphmill.runtime.stateful import StatefulRunner
 else:
     # Searched in this order, the cheapest import first.
     _MODULES = (
@@ -42,6 +44,7 @@ else:
         "api.memory",
         "api.verification",
         "ir.errors",
+        "runtime.stateful",
     )
 
     def __getattr__(name: str) -> object:

@@ -13,6 +13,7 @@ from graphmill.ir.header import Function
 from graphmill.ir.inference import find_conflicts
 from graphmill.ir.node import Node
 from graphmill.ir.signatures import signature_faults
+from graphmill.ir.state import state_faults
 from graphmill.ir.tensor import SparseTensor, Tensor, byte_size
 from graphmill.ir.value import Const, Value
 
@@ -20,7 +21,7 @@ from graphmill.ir.value import Const, Value
 def find_faults(model: Graph, *, shapes: bool = True) -> list[str]:
     """One line for each fault of the model, and of the local functions that it calls."""
     walk = _Walk(model, model, shapes)
-    faults = [*_interface_faults(model), *walk.faults()]
+    faults = [*_interface_faults(model), *state_faults(model), *walk.faults()]
     callees: dict[Function, dict[Function, None]] = {}
     pending = list(walk.called)
     while pending:

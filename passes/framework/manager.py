@@ -9,6 +9,7 @@ from graphmill.ir import Graph
 from graphmill.ir.dims import static
 from graphmill.ir.dot import to_dot
 from graphmill.ir.inference import infer_shapes, refresh_shapes
+from graphmill.ir.state import StateKeeper
 from graphmill.passes.framework.base import ModelPass, PassBase, PassProperty
 from graphmill.passes.framework.config import Callback, PassConfig
 from graphmill.passes.framework.context import PassContext
@@ -74,12 +75,17 @@ class Manager:
     def _run(self, current: PassBase, model: Graph, context: PassContext) -> bool:
         runner = current if isinstance(current, ModelPass) else GraphRewrite.of(current)
         runner.context = context
+        keeper = (
+            StateKeeper(model) if PassProperty.CHANGES_INTERFACE in current.properties else None
+        )
         if not _run_recorded(current.name, runner, model):
             return False
         if current.get_property(PassProperty.CHANGE_DYNAMIC_STATE):
             infer_shapes(model)
         else:
             refresh_shapes(model)
+        if keeper:
+            keeper.refit()
         model.forget_history()
         if self._validates:
             current.postconditions(model)

@@ -8,6 +8,7 @@ from dataclasses import dataclass, replace
 from graphmill.ir import Declared, DType, Graph, Node, Port, Value
 from graphmill.ir.editing import discard
 from graphmill.ir.inference import infer_shapes
+from graphmill.ir.state import read_pairs, write_pairs
 from graphmill.passes import ModelPass, PassProperty, PassRefused, Relation, register
 from graphmill.passes.interface.names import nearest
 from graphmill.passes.interface.shapes import proved_sizes
@@ -31,6 +32,7 @@ class CutGraph(ModelPass):
 
     Each is `NAME` or `NAME:DTYPE`, where another type than the tensor's adds a Cast. The inputs
     that are still needed follow the new ones, and all that the outputs do not need is removed.
+    A state whose input stays keeps its output.
     """
 
     properties = PassProperty.CHANGES_INTERFACE | PassProperty.CHANGE_DYNAMIC_STATE
@@ -57,6 +59,8 @@ class CutGraph(ModelPass):
                 discard(node)
         for value in [value for value in model.initializers if not value.is_used]:
             del model.initializers[value]
+        names = {end.name for end in inputs}
+        write_pairs(model, [pair for pair in read_pairs(model) if pair.input in names])
         return True
 
     def relation(self) -> Relation:
@@ -70,7 +74,11 @@ class CutGraph(ModelPass):
         outputs = outputs or [
             _End(port.value.name, port, port.value.dtype) for port in model.output_ports
         ]
-        needed = _needed([end.value for end in outputs], {end.value for end in inputs})
+        cut = {end.value for end in inputs}
+        needed = _needed([end.value for end in outputs], cut)
+        while states := _missing_states(model, needed | cut, outputs):
+            outputs += states
+            needed |= _needed([end.value for end in states], needed | cut)
         inputs += [
             _End(port.value.name, port, port.value.dtype)
             for port in model.input_ports
@@ -214,6 +222,15 @@ def _needed(outputs: list[Value], starts: set[Value]) -> set[Value]:
             needed.add(value)
             pending += value.producer.reads() if value.producer else []
     return needed
+
+
+def _missing_states(model: Graph, read: set[Value], outputs: list[_End]) -> list[_End]:
+    """The outputs that feed those states that are read, unless they are among these."""
+    inputs = {value.name for value in model.inputs if value in read}
+    missing = {pair.output for pair in read_pairs(model) if pair.input in inputs}
+    missing -= {end.name for end in outputs}
+    ports = [port for port in model.output_ports if port.value.name in missing]
+    return [_End(port.value.name, port, port.value.dtype) for port in ports]
 
 
 def _make_input(model: Graph, end: _End) -> Port:

@@ -1,0 +1,1 @@
+"""Passes that make a model carry state from call to call."""
