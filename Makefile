@@ -4,10 +4,14 @@ BIN := $(abspath $(VENV))/bin
 FOLDERS := flows tasks pipeline reports planning passes runtime formats ir
 TYPES := build/types
 
-.PHONY: demo test test-slow test-services lint types-tree
+.PHONY: demo reference test test-slow test-services lint types-tree
 
 demo: $(VENV)/.installed
 	$(BIN)/python examples/demo.py
+
+# The tests fail while docs/reference differs from what this writes.
+reference: $(VENV)/.installed
+	$(BIN)/python -m docgen docs/reference
 
 test: $(VENV)/.installed
 	$(BIN)/pytest -q -n 2

@@ -9,7 +9,7 @@ from typing import Literal
 
 from graphmill.passes.framework.base import PassBase
 from graphmill.passes.framework.matcher import MatcherPass
-from graphmill.passes.framework.options import help_of, parameters_of
+from graphmill.passes.framework.options import default_of, help_of, parameters_of
 from graphmill.passes.framework.registry import all_passes
 
 
@@ -53,7 +53,7 @@ def _entry(cls: type[PassBase]) -> Entry:
             Option(
                 name=name,
                 type=re.sub(r"(\w+\.)+(?=\w)", "", inspect.formatannotation(parameter.annotation)),
-                default="" if parameter.default is parameter.empty else repr(parameter.default),
+                default="" if parameter.default is parameter.empty else repr(default_of(cls, name)),
                 help=texts.get(name, ""),
             )
             for name, parameter in parameters_of(cls).items()

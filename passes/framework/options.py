@@ -39,8 +39,11 @@ def _constructor_parameters(cls: Any) -> dict[str, inspect.Parameter]:
 def typed_options(cls: type[PassBase], given: Mapping[str, object]) -> dict[str, Any]:
     """Constructor arguments from options as JSON or the command line has them."""
     name, parameters = cls.type_info.name, parameters_of(cls)
-    for key in given.keys() - parameters.keys():
-        raise PassSpecError(f'{name} has no option "{key}"; {suggestion(key, list(parameters))}')
+    for key in given:
+        if key not in parameters:
+            known = f"it has {', '.join(parameters) or 'none'}"
+            advice = suggestion(key, {option: option for option in parameters}) or known
+            raise PassSpecError(f'{name} has no option "{key}"; {advice}')
     for key, parameter in parameters.items():
         if parameter.default is parameter.empty and key not in given:
             raise PassSpecError(f"{name} needs an option: {name}:{key}=VALUE")
@@ -64,12 +67,28 @@ def _adapter(annotation: Any) -> TypeAdapter[object]:
 
 
 def help_of(cls: type[PassBase]) -> dict[str, str]:
-    """The docstring below each field of a dataclass."""
-    texts = {}
-    for owner in filter(dataclasses.is_dataclass, reversed(cls.__mro__)):
-        [definition] = ast.parse(textwrap.dedent(inspect.getsource(owner))).body
-        for statement, following in pairwise(getattr(definition, "body", [])):
-            match statement, following:
-                case ast.AnnAssign(target=ast.Name(key)), ast.Expr(ast.Constant(str(text))):
-                    texts[key] = " ".join(text.split())
+    """The docstring below the class attribute that has an option's name, such as a field."""
+    names = parameters_of(cls).keys()
+    texts: dict[str, str] = {}
+    for owner in reversed(cls.__mro__):
+        if names & inspect.get_annotations(owner).keys():
+            texts |= _attribute_docs(owner)
     return texts
+
+
+def _attribute_docs(owner: type) -> dict[str, str]:
+    texts = {}
+    [definition] = ast.parse(textwrap.dedent(inspect.getsource(owner))).body
+    for statement, following in pairwise(getattr(definition, "body", [])):
+        match statement, following:
+            case ast.AnnAssign(target=ast.Name(key)), ast.Expr(ast.Constant(str(text))):
+                texts[key] = " ".join(text.split())
+    return texts
+
+
+def default_of(cls: type[PassBase], name: str) -> object:
+    """`inspect.Parameter.empty` if the option must be given."""
+    field = getattr(cls, "__dataclass_fields__", {}).get(name)
+    if field is not None and field.default_factory is not dataclasses.MISSING:
+        return field.default_factory()
+    return parameters_of(cls)[name].default

@@ -5,6 +5,7 @@ from __future__ import annotations
 import difflib
 import importlib
 import pkgutil
+from collections.abc import Mapping
 from functools import cache
 from importlib.metadata import entry_points
 from typing import TYPE_CHECKING, TypeVar
@@ -36,16 +37,34 @@ def find_pass(kind: type[PassBase] | str) -> type[PassBase]:
     if not isinstance(kind, str):
         return kind
     if kind not in _by_name:
-        names = [cls.type_info.name for cls in all_passes()]
+        passes = all_passes()
         if kind not in _by_name:
-            raise PassSpecError(f'unknown pass "{kind}"; {suggestion(kind, names)}')
+            names = {
+                word: c.type_info.name for c in passes for word in (c.__name__, c.type_info.name)
+            }
+            advice = suggestion(kind, names) or '"graphmill passes" lists them all'
+            raise PassSpecError(f'unknown pass "{kind}"; {advice}')
     return _by_name[kind]
 
 
-def suggestion(word: str, names: list[str]) -> str:
-    if nearest := difflib.get_close_matches(word, names, n=1):
-        return f'did you mean "{nearest[0]}"?'
-    return '"graphmill passes" lists the passes and their options'
+def suggestion(word: str, names: Mapping[str, str]) -> str:
+    """Asks about the name whose spelling, a key, is nearest. Empty if none is near.
+
+    Case and separators do not count, and the word may be a part of the name.
+    """
+    wanted = _letters(word)
+    spellings = {_letters(spelling): name for spelling, name in names.items()}
+    longer = [spelling for spelling in spellings if len(wanted) > 2 and wanted in spelling]
+    nearest = (
+        difflib.get_close_matches(wanted, spellings, n=1, cutoff=0.85)
+        or sorted(longer, key=len)
+        or difflib.get_close_matches(wanted, spellings, n=1)
+    )
+    return f'did you mean "{spellings[nearest[0]]}"?' if nearest else ""
+
+
+def _letters(name: str) -> str:
+    return "".join(filter(str.isalnum, name.lower()))
 
 
 def all_passes() -> list[type[PassBase]]:

@@ -26,13 +26,15 @@ class GraphRewrite(ModelPass):
         return self
 
     _members: list[PassBase]
+    rules: tuple[str, ...]
+    """The names of rules, or of groups of them, in the order in which they are tried."""
     backward: bool = False
     """Whether the worklist starts at the outputs."""
     once: bool = False
     """Whether to stop after one sweep, as in a round that is repeated anyway if a rule fires."""
 
     def __init__(self, rules: tuple[str, ...] = (), backward: bool = False) -> None:
-        self.backward = self.backward or backward
+        self.rules, self.backward = rules, self.backward or backward
         for name in rules:
             self.add_matcher(find_pass(name))
 

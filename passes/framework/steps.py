@@ -122,7 +122,7 @@ def parse_steps(text: str) -> list[Step]:
             specs.append((item.strip(), {}))
     steps = [Step.of(name, **options) for name, options in specs]
     for step in steps:
-        step.instance()
+        list(step.passes())  # Checks the options, at any depth.
     return steps
 
 

@@ -70,6 +70,11 @@ class ReverseInputChannelsFusion(GraphRewrite):
 
     properties = PassProperty.CHANGES_INTERFACE
 
+    inputs: tuple[str, ...]
+    """The inputs whose three channels will come in reverse order."""
+    axis: int
+    """Their channel axis."""
+
     def __init__(self, inputs: tuple[str, ...] = (), axis: int = 1) -> None:
         self.inputs, self.axis = tuple(dict.fromkeys(inputs)), axis
         self.add_matcher(channel_order_into_conv)

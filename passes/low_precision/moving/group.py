@@ -12,6 +12,9 @@ class MoveDequantization(GraphRewrite):
     With `float_moves` it also passes operators that have no integer form, which changes rounding.
     """
 
+    float_moves: bool
+    """Also pass operators that run in float."""
+
     def __init__(self, float_moves: bool = False) -> None:
         self.float_moves = float_moves
         modules = (*_EXACT, "in_float") if float_moves else _EXACT
