@@ -197,7 +197,8 @@ class Reference:
     def _tolerance(self, result: Subject) -> Tolerance:
         rtol, atol = self._settings.rtol, self._settings.atol
         by_sqnr = rtol is None and (result.quantizes or self._source.quantizes)
-        return Tolerance(rtol, atol, MIN_SQNR if by_sqnr else None, self._source.precision)
+        precision = self._relation.precision(self._source.precision)
+        return Tolerance(rtol, atol, MIN_SQNR if by_sqnr else None, precision)
 
     @cached_property
     def _recording(self) -> Recording:

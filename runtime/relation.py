@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from functools import reduce
 from typing import TypeAlias
 
-from graphmill.ir import Graph
+from graphmill.ir import DType, Graph
 from graphmill.runtime.data import Outputs, Sample
 from graphmill.runtime.interface import Interface
 from graphmill.runtime.recording import Run
@@ -75,6 +75,10 @@ class Relation:
         """
         return result
 
+    def precision(self, before: DType) -> DType:
+        """The coarsest float type that the result computes in, which sets the tolerance."""
+        return before
+
 
 @dataclass(frozen=True)
 class Chain(Relation):
@@ -99,6 +103,9 @@ class Chain(Relation):
 
     def drive(self, result: Call) -> Call:
         return reduce(lambda call, link: link.drive(call), reversed(self.links), result)
+
+    def precision(self, before: DType) -> DType:
+        return reduce(lambda dtype, link: link.precision(dtype), self.links, before)
 
 
 SAME_INTERFACE = Relation()

@@ -7,7 +7,7 @@ from typing import Literal
 
 from graphmill.ir import DType, Graph, Node
 from graphmill.passes import ModelPass, PassProperty, PassSpecError, Relation, register
-from graphmill.passes.precision.interface import RetypedInterface
+from graphmill.passes.precision.interface import Retyped, RetypedInterface
 from graphmill.passes.precision.retyping import Retyping
 from graphmill.passes.quantization.selection import is_excluded
 
@@ -50,7 +50,7 @@ class ConvertPrecision(ModelPass):
                 raise PassSpecError(f"{self.name} converts both to and from {target}; run it twice")
 
     def relation(self) -> Relation:
-        return super().relation() if self.keep_io_types else RetypedInterface(self._types())
+        return (Retyped if self.keep_io_types else RetypedInterface)(self._types())
 
     def run_on_model(self, model: Graph) -> bool:
         changed = False

@@ -10,7 +10,7 @@ from pydantic import JsonValue
 
 from graphmill.ir import Const, DType, Graph, Node, Value
 from graphmill.passes import Manager, ModelPass, PassProperty, PassRefused, Relation, register
-from graphmill.passes.precision.interface import RetypedInterface
+from graphmill.passes.precision.interface import Retyped, RetypedInterface
 from graphmill.passes.precision.masks import tame_masks
 from graphmill.passes.precision.noise import half_noise
 from graphmill.passes.precision.retyping import Retyping
@@ -50,9 +50,7 @@ class ConvertFP32ToFP16(ModelPass, name="convert-fp32-to-fp16"):
     """Nodes that stay, with their weights: patterns of names, or operator types."""
 
     def relation(self) -> Relation:
-        if self.keep_io_types:
-            return super().relation()
-        return RetypedInterface({DType.FLOAT: DType.FLOAT16})
+        return (Retyped if self.keep_io_types else RetypedInterface)({DType.FLOAT: DType.FLOAT16})
 
     def run_on_model(self, model: Graph) -> bool:
         note_unmatched(model, self.exclude, self.context)
@@ -146,11 +144,14 @@ def _gains(node: Node) -> bool:
 class ConvertCompressedOnlyToLegacy(ModelPass):
     """Remove the Casts on weights that are stored as float16. Other models stay as they are."""
 
-    properties = PassProperty.ESSENTIAL | PassProperty.CHANGE_DYNAMIC_STATE
+    properties = PassProperty.CHANGES_INTERFACE | PassProperty.CHANGE_DYNAMIC_STATE
 
     to: Literal["float16", "float32"] = "float16"
     """float16 converts the computation as `convert-fp32-to-fp16` does, and expands only the
     weights of the nodes that have to stay. float32 expands all."""
+
+    def relation(self) -> Relation:
+        return ConvertFP32ToFP16().relation() if self.to == "float16" else super().relation()
 
     def run_on_model(self, model: Graph) -> bool:
         if not weight_casts(model):

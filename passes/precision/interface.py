@@ -1,4 +1,4 @@
-"""How a model whose inputs and outputs have other element types stands for its source."""
+"""How a model of other element types stands for its source."""
 
 from __future__ import annotations
 
@@ -15,8 +15,20 @@ from graphmill.runtime.interface import Interface, Slot
 
 
 @dataclass(frozen=True)
-class RetypedInterface(Relation):
+class Retyped(Relation):
+    """The result is only as exact as the types that it now computes in."""
+
     types: Mapping[DType, DType]
+
+    def precision(self, before: DType) -> DType:
+        floats = [dtype for dtype in self.types.values() if dtype.is_float]
+        return max([before, *floats], key=lambda dtype: dtype.epsilon)
+
+
+@dataclass(frozen=True)
+class RetypedInterface(Retyped):
+    """Its inputs and outputs have those types too."""
+
     defaults: frozenset[str] = field(default_factory=frozenset)
     """The inputs that keep their types, since they have defaults."""
 
