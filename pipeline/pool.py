@@ -11,6 +11,7 @@ from typing import Any, Self, TypeVar, cast
 from graphmill.pipeline.child import Began, Child, Died, Event, Raised, Reported, Returned
 
 T = TypeVar("T")
+_LAST_WORDS_SECONDS = 1
 
 
 class WorkerDied(Exception):
@@ -109,6 +110,16 @@ class Pool:
         end = time.monotonic() + timeout
         while self._busy and time.monotonic() < end:
             self.wait(1)
+
+    def abort(self) -> list[tuple[str, object]]:
+        """End the running calls, and give what they had reported that nobody has read yet."""
+        for worker in self._busy:
+            worker.kill()
+        unread = []
+        while self._busy and (news := self.wait(_LAST_WORDS_SECONDS)):
+            if isinstance(news[1], Reported):
+                unread.append((news[0], news[1].value))
+        return unread
 
     def kill(self) -> None:
         for worker in [*self._busy, *self._idle]:

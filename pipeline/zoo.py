@@ -87,6 +87,9 @@ class Dispatcher:
                     self.tick()
                 self.wind_down()
             finally:
+                for name, unread in self.pool.abort():
+                    if not isinstance(unread, str) and name in self._running:
+                        self.heard(self._running[name].job, unread)
                 self.pool.kill()
                 for destination in {running.job.destination for running in self._running.values()}:
                     recover(destination)
