@@ -5,8 +5,8 @@ from __future__ import annotations
 import json
 from collections import Counter
 from collections.abc import Iterator, Sequence
-from dataclasses import asdict, dataclass, replace
-from typing import Literal, TypeAlias, TypeGuard
+from dataclasses import asdict, dataclass, field, replace
+from typing import Any, Literal, TypeAlias, TypeGuard
 
 from graphmill.ir.errors import ModelError
 from graphmill.ir.graph import Graph, Port
@@ -28,33 +28,48 @@ class StatePair:
     """At the start. A name takes its size from a fed input, and an axis that grows is 0."""
 
 
+@dataclass(frozen=True)
+class TimeAxes:
+    """Of a model that takes a sequence in pieces: the axis of each port that has steps."""
+
+    inputs: dict[str, int] = field(default_factory=dict)
+    outputs: dict[str, int] = field(default_factory=dict)
+
+
 def read_pairs(model: Graph) -> list[StatePair]:
     """Raises ModelError if the metadata is damaged, or of a newer version."""
-    if (text := model.header.metadata.get(KEY)) is None:
+    if (content := _content(model)) is None:
         return []
-    try:
-        content = json.loads(text)
-    except (ValueError, RecursionError):
-        raise _damaged("it is not JSON") from None
-    version = content.get("version") if isinstance(content, dict) else None
-    if type(version) is not int or version < 1:
-        raise _damaged("it has no version")
-    if version > VERSION:
-        raise ModelError(
-            f'the metadata "{KEY}" has version {version}, but this graphmill reads up to '
-            f"{VERSION}; upgrade graphmill"
-        )
     if not isinstance(entries := content.get("pairs"), list):
         raise _damaged("it has no list of pairs")
     return [_pair(entry, number) for number, entry in enumerate(entries, 1)]
 
 
-def write_pairs(model: Graph, pairs: Sequence[StatePair]) -> None:
-    if pairs:
-        content = {"version": VERSION, "pairs": [asdict(pair) for pair in pairs]}
-        model.header.metadata[KEY] = json.dumps(content)
-    else:
+def read_time(model: Graph) -> TimeAxes:
+    match (_content(model) or {}).get("time"):
+        case None:
+            return TimeAxes()
+        case {"inputs": dict(inputs), "outputs": dict(outputs)} if all(
+            type(axis) is int and axis >= 0 for axis in (*inputs.values(), *outputs.values())
+        ):
+            return TimeAxes(inputs, outputs)
+    raise _damaged("its time needs the axes of inputs and of outputs")
+
+
+def write_pairs(model: Graph, pairs: Sequence[StatePair], time: TimeAxes | None = None) -> None:
+    """Without `time`, the axes stay for those ports that the model still has."""
+    if not pairs:
         model.header.metadata.pop(KEY, None)
+        return
+    time = time or read_time(model)
+    inputs, outputs = (
+        {port.value.name: axes[port.value.name] for port in ports if port.value.name in axes}
+        for axes, ports in ((time.inputs, model.input_ports), (time.outputs, model.output_ports))
+    )
+    content = {"version": VERSION, "pairs": [asdict(pair) for pair in pairs]}
+    if inputs:
+        content["time"] = asdict(TimeAxes(inputs, outputs))
+    model.header.metadata[KEY] = json.dumps(content)
 
 
 def declaration(port: Port) -> Declared:
@@ -80,6 +95,7 @@ def fed_sizes(model: Graph, pairs: Sequence[StatePair]) -> dict[str, list[tuple[
 def state_faults(model: Graph) -> list[str]:
     """One line for each way in which the metadata does not fit the model."""
     try:
+        read_time(model)
         return list(pair_faults(model, read_pairs(model)))
     except ModelError as error:
         return [str(error)]
@@ -173,6 +189,24 @@ def _at(dims: dict[str, tuple[Size, ...]], name: str, axis: int) -> Size:
 
 def _by_name(ports: Sequence[Port]) -> dict[str, Port]:
     return {port.value.name: port for port in ports}
+
+
+def _content(model: Graph) -> dict[str, Any] | None:
+    if (text := model.header.metadata.get(KEY)) is None:
+        return None
+    try:
+        content = json.loads(text)
+    except (ValueError, RecursionError):
+        raise _damaged("it is not JSON") from None
+    version = content.get("version") if isinstance(content, dict) else None
+    if type(version) is not int or version < 1:
+        raise _damaged("it has no version")
+    if version > VERSION:
+        raise ModelError(
+            f'the metadata "{KEY}" has version {version}, but this graphmill reads up to '
+            f"{VERSION}; upgrade graphmill"
+        )
+    return dict(content)
 
 
 def _pair(entry: object, number: int) -> StatePair:
