@@ -4,7 +4,7 @@ import argparse
 from pathlib import Path
 
 from docgen.examples import write_zoo
-from docgen.pages import own_entries, pages
+from docgen.pages import pages
 
 
 def main() -> None:
@@ -16,7 +16,7 @@ def main() -> None:
     arguments = parser.parse_args()
     arguments.folder.mkdir(parents=True, exist_ok=True)
     if arguments.zoo:
-        write_zoo([entry.name for entry in own_entries("pass")], arguments.folder)
+        write_zoo(arguments.folder)
         return
     for name, text in pages().items():
         (arguments.folder / name).write_text(text, encoding="utf-8", newline="\n")

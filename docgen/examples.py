@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Iterable
 from contextlib import chdir
 from dataclasses import dataclass
 from pathlib import Path
@@ -68,6 +67,10 @@ class Outcome:
     """What the passes wrote, by name, with the content of those that are text."""
 
 
+def example_names() -> list[str]:
+    return sorted(path.stem for path in FOLDER.glob("*.onnxtxt"))
+
+
 def run(example: Example) -> Outcome:
     """Marks, names and provenance are listed on request, or where nothing else changes."""
     model = from_proto(example.proto())
@@ -89,10 +92,10 @@ def run(example: Example) -> Outcome:
     return Outcome(before, after, record, files)
 
 
-def write_zoo(names: Iterable[str], folder: Path) -> None:
+def write_zoo(folder: Path) -> None:
     """A manifest with a model for each example, but for those that need samples or a budget."""
     entries = []
-    for name in names:
+    for name in example_names():
         example = Example.of(name)
         if example.samples or name.startswith("quantize-"):
             continue

@@ -10,7 +10,7 @@ import shlex
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
 
-from docgen.examples import Example, run
+from docgen.examples import Example, example_names, run
 from docgen.listing import rounded
 from graphmill.passes import PassProperty, catalogue, find_pass
 from graphmill.passes.framework.catalogue import Entry
@@ -63,6 +63,7 @@ def _rules_page() -> Iterator[str]:
     for entry in own_entries("rule"):
         module = find_pass(entry.name).__module__
         subjects[module.removeprefix(_PACKAGE).partition(".")[0]].append(entry)
+    examples = example_names()
     yield _RULES
     titles = {subject: subject.replace("_", " ").capitalize() for subject in sorted(subjects)}
     rows = [
@@ -79,12 +80,14 @@ def _rules_page() -> Iterator[str]:
         for entry in subjects[subject]:
             yield f"### {entry.name}"
             yield from _description(entry)
+            if entry.name in examples:
+                yield from _example(Example.of(entry.name))
 
 
 def _description(entry: Entry) -> Iterator[str]:
     kind = find_pass(entry.name)
     yield _prose(entry.description)
-    facts = [f"Class `{entry.class_name}`."] if entry.kind == "pass" else []
+    facts = [f"Class `{entry.class_name}`."] if entry.class_name[0].isupper() else []
     facts += [] if entry.enabled else ["Off by default."]
     facts += [f"Enabling it switches `{name}` off." for name in kind.undoes]
     facts += [text for trait, text in _TRAITS.items() if trait in kind.properties]

@@ -5,7 +5,6 @@ import subprocess
 import sys
 from pathlib import Path
 
-from graphmill.passes import MatcherPass
 from graphmill.passes.framework.registry import passes_in
 
 ROOT = Path(__file__).parents[2]
@@ -33,4 +32,4 @@ def test_every_pass_and_rule_has_its_section():
 
 def test_every_example_belongs_to_a_pass():
     names = {path.stem for path in (ROOT / "examples" / "passes").glob("*.onnxtxt")}
-    assert names == {cls.type_info.name for cls in OWN if not issubclass(cls, MatcherPass)}
+    assert not names - {cls.type_info.name for cls in OWN}
