@@ -1,0 +1,1 @@
+"""Finding dead channels and cutting them out."""
