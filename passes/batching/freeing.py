@@ -92,7 +92,7 @@ def free_axis(
         raise PassRefused(None, f"the inputs have the sizes {sorted(fixed)} on the {what} axis")
     ports, count = model.input_ports, min(fixed, default=1)
     if not fixed:
-        _refuse_counting(model, counts, what)
+        refuse_counting(model, counts, what)
     trail = Trail(count, what, {value: Place(axis) for value, axis in inputs.items()})
     if counts != fixed:
         _resize(model, inputs, count)
@@ -121,7 +121,7 @@ def free_axis(
     return found
 
 
-def _refuse_counting(model: Graph, counts: set[Dim], what: str) -> None:
+def refuse_counting(model: Graph, counts: set[Dim], what: str) -> None:
     """A dynamic axis is followed at size 1, which hides what depends on that size."""
     for node in model.nodes():
         is_number = node.op == "Cast" and node.output.dtype.is_float

@@ -27,7 +27,6 @@ from graphmill.passes import (
     Relation,
     register,
 )
-from graphmill.passes.batching.freeing import free_axis
 from graphmill.passes.control_flow.unroll_loops import UnrollTensorIterator
 from graphmill.passes.interface.names import nearest
 from graphmill.passes.state.layers import (
@@ -39,7 +38,7 @@ from graphmill.passes.state.layers import (
 )
 from graphmill.passes.state.starts import constant_start, expose, origins
 from graphmill.passes.state.stepping import Stepping
-from graphmill.passes.state.time_axis import find_time, require_causal, rules_for
+from graphmill.passes.state.time_axis import find_time, require_causal, resize_time
 
 
 @register
@@ -80,7 +79,7 @@ class LowLatency2(ModelPass):
         ]
         size = self._size(model, axes, has_work=bool(starts))
 
-        outputs = free_axis(model, axes, size, by=self, what="time", rules=rules_for(layers))
+        outputs = resize_time(model, axes, size, layers, self)
         for layer, state, start, name in starts:
             if not layer.is_live:  # It only led to a state that now starts from zeros.
                 continue

@@ -7,10 +7,11 @@ from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 
 from graphmill.ir import Graph, Node, Port
+from graphmill.ir.graph import Author
 from graphmill.ir.inference import infer_shapes
 from graphmill.ir.state import declaration, is_fixed
 from graphmill.passes import PassRefused
-from graphmill.passes.batching.freeing import RULES, Rule, step
+from graphmill.passes.batching.freeing import RULES, Rule, free_axis, refuse_counting, step
 from graphmill.passes.batching.trail import Place, Trail, operand
 from graphmill.passes.state.layers import LAYERS, carried, is_layer, walked
 
@@ -30,7 +31,7 @@ class _Probe(Trail):
         pass
 
     def follow(self, model: Graph) -> _Probe:
-        rules = rules_for(self.layers)
+        rules = _rules_for(self.layers)
         for node in model.nodes():
             if is_layer(node) and any(
                 self.places.get(operand(node, slot)) == Place(axis)
@@ -68,7 +69,49 @@ def find_time(
     return axes if given else _with_namesakes(axes, fed), [n for n in model.nodes() if n in layers]
 
 
-def rules_for(layers: Collection[Node]) -> dict[str, Rule]:
+def resize_time(
+    model: Graph, axes: Mapping[str, int], size: int | str, layers: list[Node], by: Author
+) -> dict[str, int]:
+    """Give the time axis this size, or refuse if steps mix. Returns the outputs' time axes."""
+    rules = _rules_for(layers)
+    inputs = {value: axes[value.name] for value in model.inputs if value.name in axes}
+    counts = {(value.shape or ())[axis] for value, axis in inputs.items()}
+    if any(isinstance(count, int) for count in counts):
+        return free_axis(model, axes, size, by=by, what="time", rules=rules)
+    # The model computes its shapes already. `free_axis` would follow the axis at size 1, where it
+    # may take a batch of 1 for it.
+    refuse_counting(model, counts, "time")
+    trail = Trail(_STAND_IN, "time", {value: Place(axis) for value, axis in inputs.items()})
+    with _fixed_sizes(model):
+        for node in model.nodes():
+            step(trail, node, rules)
+    places = {value: place for value in model.outputs if (place := trail.places.get(value))}
+    for value, place in places.items():
+        if place.outer != 1:
+            raise trail.mixes(value.producer, f'"{value.name}" interleaves them')
+
+    def resized(port: Port, axis: int, new: int | str | None) -> Port:
+        if port.declared is None or (dims := port.declared.dims) is None:
+            return port
+        dims = tuple(new if n == axis else old for n, old in enumerate(dims))
+        return replace(port, declared=replace(port.declared, dims=dims))
+
+    model.set_inputs(
+        [resized(p, inputs[p.value], size) if p.value in inputs else p for p in model.input_ports]
+    )
+    model.set_outputs(
+        [
+            resized(port, at.axis, None if at.is_merged else size)
+            if (at := places.get(port.value))
+            else port
+            for port in model.output_ports
+        ]
+    )
+    infer_shapes(model)
+    return {value.name: place.axis for value, place in places.items()}
+
+
+def _rules_for(layers: Collection[Node]) -> dict[str, Rule]:
     """These layers walk the axis. Any others may only have it as their batch."""
 
     def rule(t: Trail, node: Node) -> None:

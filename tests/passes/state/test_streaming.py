@@ -62,6 +62,15 @@ def test_the_batch_stays_dynamic(x, shape):
     assert StatefulRunner(made).run({"x": np.ones((1, 3, 2), np.float32)})["y"].shape[2] == 3
 
 
+@pytest.mark.parametrize("steps", [1, "dynamic"])
+def test_a_batch_of_one_is_not_taken_for_time(steps):
+    nodes = "t = Reshape(x, flip)  a = RNN<hidden_size = 2>(t, u, u)  y = Reshape(a, back)"
+    targets = ", int64[3] flip = {-1, 1, 2}, int64[3] back = {1, -1, 2}"
+    text = layer(nodes, "1,T,2", outputs="float[1,T,2] y", constants=targets)
+    made = build(text, f"low-latency2:steps={steps}")
+    assert state_of(made)["time"] == {"inputs": {"x": 1}, "outputs": {"y": 1}}
+
+
 def test_a_learned_start_becomes_a_default():
     nodes = f"""n = Shape<start = 1, end = 2>(x)  to = Concat<axis = 0>(one, n, one)
         wide = Expand(start, to)  h = Slice(wide, one, two)  y = {LSTM}"""
