@@ -15,7 +15,7 @@ from graphmill.planning.options import PRECISION_OPTIONS, Options
 _KEYS = ("graphmill.source", "graphmill.source_data", "graphmill.calibration", "graphmill.options")
 _SHAPING = {
     *("passes", "enable", "disable", "opset"),
-    *("input_shape", "dim", "inputs", "outputs", "keep"),
+    *("input_shape", "dim", "batch", "inputs", "outputs", "keep"),
     *PRECISION_OPTIONS,
 } - {"calibration"}
 _LONGEST_VALUE = 200

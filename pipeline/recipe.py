@@ -99,6 +99,8 @@ def _interface_steps(options: Options, alone: bool) -> Iterator[Step]:
         yield Step.of("set-input-shapes", shapes=shapes, dims=dims, missing_ok=not alone)
     if options.inputs or options.outputs:
         yield Step.of("cut-graph", inputs=options.inputs, outputs=options.outputs)
+    if options.batch:
+        yield Step.of("set-batch-size", batch=options.batch)
     if options.keep:
         yield Step.of("keep-tensors", patterns=options.keep)
 

@@ -66,6 +66,8 @@ class Options(BaseModel):
     """Fix an input's sizes: `NAME:1,3,224,224`. A name or `?` leaves a size dynamic."""
     dim: tuple[str, ...] = ()
     """Fix the input sizes of one name, `batch=1`, or declare them equal: `mask_length=length`."""
+    batch: int | str | None = None
+    """Change the batch size, to a number or to `dynamic`."""
     inputs: tuple[str, ...] = ()
     """Cut the graph, so that it starts at these tensors: `NAME` or `NAME:DTYPE`."""
     outputs: tuple[str, ...] = ()
@@ -163,6 +165,15 @@ class Options(BaseModel):
     def _readable(cls, items: tuple[str, ...], info: ValidationInfo) -> tuple[str, ...]:
         (parse_dims if info.field_name == "dim" else parse_shapes)(items)
         return tuple(sorted(set(items)))
+
+    @field_validator("batch", mode="before")
+    @classmethod
+    def _size_or_dynamic(cls, batch: object) -> object:
+        if batch is None or batch == "dynamic":
+            return batch
+        if not str(batch).isdecimal() or not 0 < int(str(batch)) < 2**31:
+            raise ValueError(f'it is "{batch}"; give a number of 1 or more, or dynamic')
+        return int(str(batch))
 
     @field_validator("cache_limit", mode="before")
     @classmethod

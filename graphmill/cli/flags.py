@@ -37,6 +37,7 @@ _METAVARS = {
     "disable": "NAMES",
     "input_shape": "NAME:SIZES",
     "dim": "NAME=SIZE",
+    "batch": "N|dynamic",
     "inputs": "NAMES",
     "outputs": "NAMES",
     "keep": "GLOB",
@@ -102,7 +103,7 @@ def _flag(name: str) -> inspect.Parameter:
         group = _SCHEDULING
     elif name in PRECISION_OPTIONS:
         group = _PRECISION
-    elif name in ("input_shape", "dim", "inputs", "outputs", "keep"):
+    elif name in ("input_shape", "dim", "batch", "inputs", "outputs", "keep"):
         group = _INTERFACE
     elif name in ("max_size", "max_latency"):
         group = VERIFICATION
@@ -112,6 +113,8 @@ def _flag(name: str) -> inspect.Parameter:
         )
     # As a Path, a URL would lose a slash.
     kind = str | None if field.annotation in (Place | None, Path | None) else field.annotation
+    if name == "batch":
+        kind = str | None
     settings = Parameter(
         help=field.description,
         group=group,

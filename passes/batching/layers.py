@@ -13,7 +13,8 @@ from graphmill.passes.batching.trail import Editor, Place, Trail, operand
 def elementwise(t: Trail, node: Node) -> None:
     slots = [slot for slot, value in enumerate(node.inputs) if value is not None]
     if len(slots) == 1:
-        return t.give(node, t.only(node))
+        t.give(node, t.only(node))
+        return
     out = t.shape(node, node.output)
     places = [
         place.at(place.axis + len(out) - len(t.shape(node, value)))
@@ -100,7 +101,8 @@ def along_axis(t: Trail, node: Node) -> None:
 def from_axis(t: Trail, node: Node) -> None:
     """Normalizations over all axes from one on, as Softmax was before opset 13."""
     if node.op.lower().endswith("max") and node.opset >= 13:
-        return along_axis(t, node)
+        along_axis(t, node)
+        return
     rank = len(t.shape(node, operand(node, 0)))
     place = _apart_from(t, node, range(node.attrs.int("axis") % rank, rank))
     _broadcast(t, node, [n for n, value in enumerate(node.inputs) if n and value], place, rank)
@@ -181,11 +183,13 @@ def matmul(t: Trail, node: Node) -> None:
     if (in_a and in_a.axis == left - 1) or (in_b and in_b.axis == max(right - 2, 0)):
         raise t.mixes(node, "the product sums over them")
     if in_a and not in_b and (in_a.axis == left - 2 or right <= 2):
-        return t.give(node, in_a.at(in_a.axis + max(right - left, 0)))
+        t.give(node, in_a.at(in_a.axis + max(right - left, 0)))
+        return
     if min(left, right) < 2:
         raise t.unproved(node, "it multiplies by a vector")
     if in_b and not in_a and in_b.axis == right - 1:
-        return t.give(node, in_b.at(rank - 1))
+        t.give(node, in_b.at(rank - 1))
+        return
     found = [p.at(p.axis + rank - n) for p, n in ((in_a, left), (in_b, right)) if p]
     out = t.shape(node, node.output)
     stacked = [p for p in found if p.axis < rank - 2 and out[p.axis] == p.outer * t.count * p.inner]

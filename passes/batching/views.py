@@ -87,7 +87,8 @@ def flatten(t: Trail, node: Node) -> None:
     cut = node.attrs.int("axis")
     cut += len(shape) if cut < 0 else 0
     if cut == 0 and static(shape) is not None:
-        return reshape(t, node)
+        reshape(t, node)
+        return
     axis, start, stop = (0, 0, cut) if place.axis < cut else (1, cut, len(shape))
     outer, inner = product(shape[start : place.axis]), product(shape[place.axis + 1 : stop])
     t.give(node, Place(axis, outer * place.outer, inner * place.inner))
@@ -102,7 +103,8 @@ def _squeezed(t: Trail, node: Node) -> list[int]:
 def squeeze(t: Trail, node: Node) -> None:
     place, axes = t.only(node), _squeezed(t, node)
     if place.axis in axes or not node.ints("axes"):
-        return reshape(t, node)
+        reshape(t, node)
+        return
     t.give(node, place.at(place.axis - sum(axis < place.axis for axis in axes)))
 
 
@@ -158,10 +160,12 @@ def gather(t: Trail, node: Node) -> None:
     shape, index_shape = t.shape(node, data), t.shape(node, index)
     axis = node.attrs.int("axis") % len(shape)
     if data not in t.places:
-        return t.give(node, t.places[index].at(axis + t.places[index].axis))
+        t.give(node, t.places[index].at(axis + t.places[index].axis))
+        return
     place = t.only(node)
     if place.axis != axis:
-        return t.give(node, place.at(place.axis + (len(index_shape) - 1) * (place.axis > axis)))
+        t.give(node, place.at(place.axis + (len(index_shape) - 1) * (place.axis > axis)))
+        return
     if t.count != 1 or place.outer != 1 or not place.is_merged or not index_shape:
         raise t.mixes(node, "Gather indexes into them")
     # The index is into one flattened entry, so each entry gets an axis to be indexed on its own.

@@ -1,0 +1,146 @@
+"""Finding the batch axis, and changing its size."""
+
+from __future__ import annotations
+
+import json
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+
+from graphmill.ir import Graph, Value
+from graphmill.passes import ModelPass, PassProperty, PassRefused, Relation, register
+from graphmill.passes.batching.freeing import free_axis, step
+from graphmill.passes.batching.rows import KEY, Rows
+from graphmill.passes.batching.trail import Place, Trail
+from graphmill.passes.interface.names import nearest
+
+_RECURRENT = {"GRU", "LSTM", "RNN"}
+
+
+def _followed(model: Graph, inputs: Mapping[Value, int]) -> Trail:
+    """As far as the entries stay apart."""
+    first, axis = next(iter(inputs.items()))
+    trail = Trail((first.shape or ())[axis], places={v: Place(n) for v, n in inputs.items()})
+    for node in model.nodes():
+        try:
+            step(trail, node)
+        except PassRefused:
+            continue
+    return trail
+
+
+def _anchored_axis(model: Graph, value: Value) -> int | None:
+    """A MatMul takes any leading axis for a batch, so it speaks only for axis 0."""
+    sizes = enumerate(value.shape or ())
+    reached = {axis: _followed(model, {value: axis}).anchors for axis, size in sizes if size != 0}
+    recurrent = [axis for axis, ops in reached.items() if ops & _RECURRENT]
+    others = [axis for axis, ops in reached.items() if (ops - {"MatMul"} if axis else ops)]
+    return next(iter(recurrent + others), None)
+
+
+def find_batch(model: Graph, given: Mapping[str, int]) -> dict[str, int]:
+    """The batch axis of each input that has one."""
+    ranks = {value.name: value.rank or 0 for value in model.inputs}
+    for name, axis in given.items():
+        if name not in ranks:
+            raise PassRefused(None, f'the model has no input "{name}"; {nearest(name, [*ranks])}')
+        if not -ranks[name] <= axis < ranks[name]:
+            raise PassRefused(None, f'input "{name}" has no axis {axis}')
+    if given:
+        return {name: axis % ranks[name] for name, axis in given.items()}
+    shapes = {v: v.shape for v in model.inputs if v.shape and v.default is None}
+    if not shapes:
+        raise PassRefused(None, "no batch axis found: no input is a tensor with a known axis")
+    axes = {v: axis for v in shapes if (axis := _anchored_axis(model, v)) is not None}
+    lead = max(axes or shapes, key=lambda value: len(shapes[value]))
+    size = shapes[lead][axes.setdefault(lead, 0)]
+    found = {}
+    for value, shape in shapes.items():
+        own = shape[axes.get(value, 0)]
+        is_parameter = value not in axes and len(shape) == 1 < len(shapes[lead])
+        if not isinstance(own, int) or (own == size and not is_parameter):
+            found[value.name] = axes.get(value, 0)
+    return found
+
+
+@dataclass(kw_only=True)
+class _BatchPass(ModelPass):
+    axes: dict[str, int] = field(default_factory=dict)
+    """The batch axis of each input that has one. The default is to find them."""
+
+
+@register
+@dataclass(kw_only=True)
+class FindBatch(_BatchPass):
+    """Mark and report the batch axis of each input and output."""
+
+    properties = PassProperty.ESSENTIAL
+
+    def run_on_model(self, model: Graph) -> bool:
+        inputs = find_batch(model, self.axes)
+        places = {}
+        for value in model.inputs:
+            if value.name in inputs:
+                places |= _followed(model, {value: inputs[value.name]}).places
+        outputs = {value.name: places[value].axis for value in model.outputs if value in places}
+        self.context.recorder.results[self.name] = {"inputs": inputs, "outputs": outputs}
+        ports = [value for value in (*model.inputs, *model.outputs) if value in places]
+        changed = [value for value in ports if value.marks.get("batch") != places[value].axis]
+        for value in changed:
+            value.marks["batch"] = places[value].axis
+        return bool(changed)
+
+
+@register
+@dataclass(kw_only=True)
+class MimicSetBatchSize(_BatchPass):
+    """Make hard-coded shapes follow the batch, and leave its size as it is."""
+
+    properties = PassProperty.ESSENTIAL
+
+    def run_on_model(self, model: Graph) -> bool:
+        before = [node.key() for node in model.nodes()]
+        free_axis(model, find_batch(model, self.axes), None, by=self)
+        return before != [node.key() for node in model.nodes()]
+
+
+@register
+@dataclass(kw_only=True)
+class SetBatchSize(_BatchPass):
+    """Give the model another batch size, where its rows provably stay apart."""
+
+    properties = PassProperty.CHANGES_INTERFACE
+
+    batch: int | str = "dynamic"
+    """A number of 1 or more, or `dynamic`."""
+
+    def __post_init__(self) -> None:
+        if self.batch != "dynamic":
+            if not str(self.batch).isdecimal() or int(self.batch) < 1:
+                raise ValueError(f"batch is {self.batch}, but should be 1 or more, or dynamic")
+            self.batch = int(self.batch)
+
+    def run_on_model(self, model: Graph) -> bool:
+        inputs = find_batch(model, self.axes)
+        size = self.batch if isinstance(self.batch, int) else _free_name(model, inputs)
+        outputs = free_axis(model, inputs, size, by=self)
+        found = {"inputs": inputs, "outputs": outputs}
+        self.context.recorder.results[self.name] = found
+        entry = json.dumps({"version": 1, "size": size, **found})
+        model.header.metadata = {**model.header.metadata, KEY: entry}
+        return True
+
+    def relation(self) -> Relation:
+        return Rows(self.batch)
+
+
+def _free_name(model: Graph, axes: Mapping[str, int]) -> str:
+    """The name that the batch has, or else one that no other size has."""
+    own, taken = [], set()
+    for port in model.input_ports:
+        for axis, dim in enumerate((port.declared and port.declared.dims) or ()):
+            if axes.get(port.value.name) != axis:
+                taken.add(dim)
+            elif isinstance(dim, str) and dim.isidentifier():
+                own.append(dim)
+    names = [*own, "batch", *(f"batch_{n + 2}" for n in range(len(taken)))]
+    return next(name for name in names if name not in taken)
