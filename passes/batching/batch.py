@@ -50,7 +50,7 @@ def find_batch(model: Graph, given: Mapping[str, int]) -> dict[str, int]:
     shapes = {v: v.shape for v in model.inputs if v.shape and v.default is None}
     if not shapes:
         raise PassRefused(None, "no batch axis found: no input is a tensor with a known axis")
-    axes = {v: axis for v in shapes if (axis := _anchored_axis(model, v)) is not None}
+    axes = {v: n for v in shapes if (n := _anchored_axis(model, v)) is not None}
     lead = max(axes or shapes, key=lambda value: len(shapes[value]))
     size = shapes[lead][axes.setdefault(lead, 0)]
     found = {}
@@ -77,12 +77,12 @@ class FindBatch(_BatchPass):
 
     def run_on_model(self, model: Graph) -> bool:
         inputs = find_batch(model, self.axes)
-        places = {}
+        places: dict[Value, Place] = {}
         for value in model.inputs:
             if value.name in inputs:
                 places |= _followed(model, {value: inputs[value.name]}).places
         outputs = {value.name: places[value].axis for value in model.outputs if value in places}
-        self.context.recorder.results[self.name] = {"inputs": inputs, "outputs": outputs}
+        self.context.recorder.results[self.name] = {"inputs": {**inputs}, "outputs": {**outputs}}
         ports = [value for value in (*model.inputs, *model.outputs) if value in places]
         changed = [value for value in ports if value.marks.get("batch") != places[value].axis]
         for value in changed:
@@ -123,9 +123,8 @@ class SetBatchSize(_BatchPass):
         inputs = find_batch(model, self.axes)
         size = self.batch if isinstance(self.batch, int) else _free_name(model, inputs)
         outputs = free_axis(model, inputs, size, by=self)
-        found = {"inputs": inputs, "outputs": outputs}
-        self.context.recorder.results[self.name] = found
-        entry = json.dumps({"version": 1, "size": size, **found})
+        self.context.recorder.results[self.name] = {"inputs": {**inputs}, "outputs": {**outputs}}
+        entry = json.dumps({"version": 1, "size": size, "inputs": inputs, "outputs": outputs})
         model.header.metadata = {**model.header.metadata, KEY: entry}
         return True
 
