@@ -4,9 +4,11 @@ import pytest
 
 from graphmill import optimize_model
 from graphmill.formats.onnx import from_proto, to_proto
+from graphmill.ir import ModelError
 from graphmill.passes import Manager, PassRefused
 from graphmill.passes.batching import rows
 from graphmill.passes.batching.batch import FindBatch, MimicSetBatchSize, SetBatchSize
+from graphmill.passes.batching.freeing import RULES
 from graphmill.passes.batching.smart_reshape import SmartReshape
 from graphmill.testing import parse_proto
 
@@ -59,3 +61,15 @@ def test_a_pooled_classifier_takes_larger_images():
     x = np.random.default_rng(0).random((1, 2, 6, 6), np.float32)
     [y] = onnxruntime.InferenceSession(model.SerializeToString()).run(None, {"x": x})
     np.testing.assert_allclose(y[..., 0], x.mean((2, 3)), rtol=1e-5)
+
+
+def test_verification_catches_rows_that_mix(monkeypatch):
+    monkeypatch.setitem(RULES, "Softmax", RULES["Relu"])
+    model = parse_proto("g (float[1,3] x) => (float[1,3] y) { y = Softmax<axis=0>(x) }")
+    with pytest.raises(ModelError, match='"y"'):
+        optimize_model(model, batch=4, passes="validate")
+
+
+def test_a_dynamic_batch_with_a_hard_coded_reshape_is_freed():
+    text = """g (float[N,2,3] x) => (float[?,6] y) <int64[2] s = {1,6}> { y = Reshape(x, s) }"""
+    assert run(text, SetBatchSize, batch=4).outputs[0].shape == (4, 6)
