@@ -9,6 +9,7 @@ from functools import lru_cache
 from graphmill.passes import PassConfig, PassSpecError, Step, find_pass
 from graphmill.passes.framework.composite import expand
 from graphmill.passes.framework.steps import parse_steps
+from graphmill.passes.legacy.versions import HIGHEST_OPSET
 from graphmill.passes.opsets.versions import TARGETS
 from graphmill.planning.errors import UsageError
 from graphmill.planning.options import Options
@@ -61,7 +62,7 @@ def precision_steps(
     steps = list(expand(step, _config(options)))
     if not steps:
         raise UsageError(f'the precision {options.precision} needs "{name}", which is disabled')
-    return [*steps, Step.of("validate")]
+    return [*steps, *_runtime_steps(options), Step.of("validate")]
 
 
 def _config(options: Options) -> PassConfig:
@@ -99,6 +100,8 @@ def _interface_steps(options: Options, alone: bool) -> Iterator[Step]:
         yield Step.of("set-input-shapes", shapes=shapes, dims=dims, missing_ok=not alone)
     if options.inputs or options.outputs:
         yield Step.of("cut-graph", inputs=options.inputs, outputs=options.outputs)
+    if options.avoid_ops:
+        yield Step.of("avoid-ops", ops=options.avoid_ops, decompose=False)
     if options.batch:
         yield Step.of("set-batch-size", batch=options.batch)
     if options.keep:
@@ -110,6 +113,22 @@ def _finishing_steps(options: Options) -> Iterator[Step]:
         yield Step.of("release-tensors")
     if options.input_shape or options.dim:  # Inference proves more of a simpler graph.
         yield Step.of("declare-output-shapes")
+    yield from _runtime_steps(options)
+
+
+def _runtime_steps(options: Options) -> Iterator[Step]:
+    """They come last and no switch reaches them, so they hold whatever ran before."""
+    if version := options.max_ir_version:
+        needed = max(options.opset or 0, 21 if options.precision == "int4-weights" else 0)
+        if needed > (highest := HIGHEST_OPSET.get(version, TARGETS[-1])):
+            raise UsageError(
+                f"IR version {version} ends at opset {highest}, but {needed} is needed"
+            )
+        yield Step.of("limit-ir-version", version=version)
+    if options.avoid_ops:
+        step = Step.of("avoid-ops", ops=options.avoid_ops)
+        step.instance()  # A misspelt name is a usage error.
+        yield step
 
 
 def _reaching(opset: int | None, steps: list[Step]) -> tuple[Step, ...]:

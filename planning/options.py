@@ -61,6 +61,10 @@ class Options(BaseModel):
     """Passes and rules to switch off: `A,B`."""
     opset: int | None = None
     """Convert to this opset, up or down. The default keeps each model's own."""
+    max_ir_version: int | None = Field(default=None, ge=4)
+    """The highest IR version that the runtime reads. The opset is lowered to match."""
+    avoid_ops: tuple[str, ...] = ()
+    """Operators that the runtime lacks: `A,B`. They are written out, or the model fails."""
 
     input_shape: tuple[str, ...] = ()
     """Fix an input's sizes: `NAME:1,3,224,224`. A name or `?` leaves a size dynamic."""
@@ -142,6 +146,7 @@ class Options(BaseModel):
     @field_validator(
         *("enable", "disable", "inputs", "outputs", "keep", "keep_float", "only", "exclude"),
         "copy",
+        "avoid_ops",
         mode="before",
     )
     @classmethod
@@ -258,7 +263,7 @@ class Options(BaseModel):
             raise ValueError(f'"{unknown[0]}" is no option')
         return names
 
-    @field_validator("enable", "disable")
+    @field_validator("enable", "disable", "avoid_ops")
     @classmethod
     def _split_at_commas(cls, items: tuple[str, ...]) -> tuple[str, ...]:
         """Sorted, so that another order of the same names leaves the outputs up to date."""

@@ -34,6 +34,7 @@ AsJson = Annotated[
 _METAVARS = {
     "passes": "LIST",
     "enable": "NAMES",
+    "avoid_ops": "NAMES",
     "disable": "NAMES",
     "input_shape": "NAME:SIZES",
     "dim": "NAME=SIZE",

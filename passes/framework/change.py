@@ -37,6 +37,9 @@ class Change:
             _check_type(old.type, new.type, self._rule.proves_shape)
         if not all(map(has_kernel, self._nodes)):
             raise Decline("the runtime has no kernel for this type")
+        for op in self._match.graph.header.marks.get("avoid_ops", ()):
+            if sum(n.op == op for n in self._nodes) > sum(n.op == op for n in self._dead):
+                raise Decline("it would add an avoided operator")
         if any(map(_broadcasts_too_early, self._nodes)):
             raise Decline("the operator cannot broadcast in this opset")
         copies = [old for old, new in self._pairs.items() if editing.needs_copy(old, new)]

@@ -29,7 +29,7 @@ _OF_A_COMMAND = (
 _OF_A_ZOO = ("jobs", "cache_dir", "cache_limit", "history_days", "prune")
 _OF_A_MODEL = tuple(name for name in Options.model_fields if name not in _OF_A_COMMAND + _OF_A_ZOO)
 _PATHS = ("samples", "calibration", "cache_dir")
-_KNOWN_TO_PASSES = ("passes", "enable", "disable", "opset")
+_KNOWN_TO_PASSES = ("passes", "enable", "disable", "opset", "avoid_ops")
 
 
 @dataclass(frozen=True)
