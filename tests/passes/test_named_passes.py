@@ -12,7 +12,7 @@ from single_pass import operators, run_pass
 
 from graphmill import optimize_model
 from graphmill.formats.onnx import to_proto
-from graphmill.passes import MarkPrecisionSensitiveDivides, find_pass
+from graphmill.passes import MarkPrecisionSensitiveDivides, PassRefused, find_pass
 from graphmill.testing import parse_model, parse_proto
 
 ROOT = Path(__file__).parents[2]
@@ -20,6 +20,7 @@ ROOT = Path(__file__).parents[2]
 TABLE = """
 CommonOptimizations common-optimizations conv_batchnorm_identity_relu_gives_two_nodes
 ConvertOpSet1ToLegacy convert-to-legacy an_old_version_is_reached
+    an_operator_without_a_legacy_form_is_refused_by_name
 ConvertOpSet2ToOpSet1 lower-to-opset13 newer_operators_are_written_out
 ConvertOpSet3ToOpSet2 lower-to-opset17 newer_operators_are_written_out
 ConvertPrecision convert-precision with_int32_the_target_of_a_reshape_stays_int64
@@ -146,3 +147,10 @@ def test_a_marked_div_survives_decompose_div():
     assert [op for op in operators(model) if op in ("Div", "Mul")] == ["Div", "Mul"]
     [y] = run(to_proto(model), {"x": np.full(82, 41, np.float32)})
     np.testing.assert_allclose(y, np.ones((2, 41)), 1e-6)
+
+
+def test_an_operator_without_a_legacy_form_is_refused_by_name():
+    text = """g (float[1,1,4,4] x, float[1,2,2,2] grid) => (float[1,1,2,2] y)
+        { [warp] y = GridSample(x, grid) }"""
+    with pytest.raises(PassRefused, match="warp"):
+        run_pass(find_pass("convert-to-legacy"), parse_model(text, opset=20))
