@@ -1,6 +1,7 @@
 """Handing a zoo's models to workers. This side of the pool imports neither onnx nor Prefect."""
 
 import pickle
+import threading
 import time
 import zlib
 from collections.abc import Sequence
@@ -76,16 +77,20 @@ class Dispatcher:
         """If this process will write reports, it loads their libraries during the last builds."""
         workers = count_workers(options, len(jobs))
         self._backlog = Backlog(jobs, workers, share_passes=self.shares_passes)
+        # Not in this thread: an import can swallow Ctrl-C, and the workers would wait for it.
+        loader = threading.Thread(target=load_libraries, daemon=True)
         with Upkeep(options) as self._upkeep:
             try:
                 while self._start_what_fits(workers):
                     if will_report and len(self.results) + len(self._running) == len(jobs):
-                        load_libraries()
+                        loader.start()
                         will_report = False
                     if news := self.pool.wait(_TICK_SECONDS):
                         self._handle(self._running[news[0]], news[1])
                     self.tick()
                 self.wind_down()
+                if loader.is_alive():
+                    loader.join()
             finally:
                 for name, unread in self.pool.abort():
                     if not isinstance(unread, str) and name in self._running:
