@@ -104,7 +104,8 @@ def free_axis(
         model.set_inputs(ports)
         infer_shapes(model)
         raise
-    if fixed or trail.is_pinned:  # Or else the model computes its shapes already.
+    # The proof is of the edited model: at size 1, even a dynamic one may broadcast or count rows.
+    if fixed or trail.is_pinned or (what == "batch" and size is not None):
         try:
             _apply(trail, model, inputs, size, by)
         except NotExpressible as error:
