@@ -119,9 +119,10 @@ def test_a_damaged_entry_is_a_miss_and_is_mended(build, tmp_path, damage):
 @pytest.mark.parametrize("how", ["delete", "weights", "tables"])
 def test_damage_in_the_middle_of_a_build_changes_nothing(build, tmp_path, how):
     marker = tmp_path / "damaged"
-    result, files = build(f"conv-mul,damage-cache:how={how},marker={marker},stamp:text=a")
+    passes = f"conv-mul,damage-cache:how={how},marker={marker},stamp:text=a"
+    result, files = build(passes)
     assert marker.exists() and len(result.passes) == 4
-    assert files == build(direct=True)[1]
+    assert files == build(passes, direct=True)[1]
 
 
 def test_a_hit_restores_the_files_that_the_pass_wrote(build, tmp_path):
