@@ -24,6 +24,7 @@ from graphmill.planning.errors import UsageError
 from graphmill.planning.options import Options
 from graphmill.planning.results import ModelResult, Status
 from graphmill.planning.sources import require_samples, samples_in
+from graphmill.reports.activations import reportable_activations
 from graphmill.runtime.accuracy import Metric
 from graphmill.runtime.data import Sample
 from graphmill.runtime.samples.calibration import spool, stored_in
@@ -53,9 +54,13 @@ def optimize_proto(
     optimized = model
     reference: Reference | None = None
 
+    def convert(graph: Graph) -> onnx.ModelProto:
+        result.activations = reportable_activations(graph)
+        return to_proto(graph)
+
     def keep(graph: Graph, name: str = "result") -> Path:
         nonlocal optimized
-        optimized = to_proto(graph)
+        optimized = convert(graph)
         return write_model(graph, folder / name / "model.onnx")[-1]
 
     def examine(recipe: Recipe) -> Verdict | None:
@@ -64,7 +69,7 @@ def optimize_proto(
             runner.bookmark()
             runner.export(partial(keep, name="float"))
         else:
-            optimized = runner.export(to_proto)
+            optimized = runner.export(convert)
         if not options.verify:
             return None
         reference = reference or open_proto_reference(

@@ -26,6 +26,7 @@ from graphmill.planning.job import Job
 from graphmill.planning.remote.downloads import fetch
 from graphmill.planning.remote.retries import Transfer, transfer_directly
 from graphmill.planning.results import ModelResult, Status
+from graphmill.reports.activations import reportable_activations
 from graphmill.runtime.timing import Timing
 from graphmill.runtime.verification import Reference, Verdict, check_file, open_reference
 
@@ -131,6 +132,7 @@ class Build:
         names = data_file_names(self._job, data_files(model))
         files = write_model(model, staged, rename=names, digests=self._digests)
         self.result.bytes_after = sum(path.stat().st_size for path in files)
+        self.result.activations = reportable_activations(model)
         self._data = [path.relative_to(staged.parent).as_posix() for path in files[:-1]]
         return staged
 

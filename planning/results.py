@@ -105,6 +105,17 @@ class LatencyResult(BaseModel):
     """Of the source's, if the limit is a share."""
 
 
+class Activations(BaseModel):
+    """The most memory that a run's intermediate values and outputs hold at once."""
+
+    peak_bytes: int
+    peak_node: str | None = None
+    assumed: dict[str, int] = {}
+    """The dynamic sizes of the inputs for which this holds."""
+    unsized: int = 0
+    """How many values are left out, since inference does not know their sizes."""
+
+
 class ModelResult(BaseModel):
     """Node counts include bodies, count a local function's call as its body, and omit Constant."""
 
@@ -132,6 +143,8 @@ class ModelResult(BaseModel):
     """The largest difference measured, as a share of that output's largest magnitude."""
     errors: dict[str, float] = {}
     """The same for each output."""
+    activations: Activations | None = None
+    """Of the output."""
     latency: LatencyResult | None = None
     low_precision: PrecisionResult | None = None
     seconds: float = 0

@@ -10,7 +10,9 @@ from graphmill.formats.onnx import data_files_of
 from graphmill.ir import Graph, Port
 from graphmill.ir.census import all_tensors, count_operators
 from graphmill.passes.interface.shapes import SetInputShapes
+from graphmill.planning.results import Activations
 from graphmill.reports import figures
+from graphmill.reports.activations import measure_activations
 from graphmill.reports.cost import Cost, count_parameters, measure_cost
 from graphmill.reports.terminal import Terminal, cell
 
@@ -42,6 +44,7 @@ class Description(BaseModel):
     nodes: int
     parameters: int
     macs: Cost
+    activations: Activations
     subgraphs: int
     functions: list[str]
     inputs: list[PortFacts]
@@ -83,7 +86,8 @@ def describe(path: Path, model: Graph, sizes: SetInputShapes) -> Description:
         external_data=data,
         doc=header.doc,
         metadata=header.metadata,
-        macs=measure_cost(model, sizes),  # Last, since it edits the model.
+        macs=measure_cost(model, sizes),  # After the facts of the file, since it edits the model.
+        activations=measure_activations(model),  # With the types that this has inferred.
     )
 
 
@@ -96,6 +100,7 @@ def print_description(terminal: Terminal, model: Description) -> None:
         "Nodes": model.nodes,
         "Parameters": f"{model.parameters:,}",
         "MACs": str(model.macs),
+        "Peak memory": figures.peak(model.activations),
         "Subgraphs": model.subgraphs,
         "Functions": len(model.functions),
         "Doc": abridged(model.doc),

@@ -1,5 +1,8 @@
 """Numbers as people read them."""
 
+from graphmill.planning.results import Activations
+
+_MOST_SIZES = 6
 _UNITS = ("B", "kB", "MB", "GB", "TB")
 
 
@@ -35,6 +38,19 @@ def error(value: float) -> str:
 
 def plural(count: int, noun: str) -> str:
     return f"{count} {noun}{'' if count == 1 else 's'}"
+
+
+def peak(memory: Activations) -> str:
+    text = size(memory.peak_bytes)
+    if memory.peak_node is not None:
+        text += f' at "{memory.peak_node}"'
+    if sizes := [f"{name}={count}" for name, count in memory.assumed.items()]:
+        text += f", for {', '.join(sizes[:_MOST_SIZES])}"
+    if len(sizes) > _MOST_SIZES:
+        text += f" and {plural(len(sizes) - _MOST_SIZES, 'more size')}"
+    if memory.unsized:
+        text += f" (without {plural(memory.unsized, 'value')} of unknown size)"
+    return text
 
 
 def _unit(count: int) -> int:

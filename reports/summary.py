@@ -17,6 +17,7 @@ STATUS_STYLES = {
     Status.FAILED: "bold red",
 }
 _KNOWN = ("known failure", "yellow")
+_LONGEST_RESULT = 500
 _MOST_NAMES = 10
 
 
@@ -96,6 +97,8 @@ def _print_notes(terminal: Terminal, result: ZooResult) -> None:
         for step in model.passes:
             for key, value in step.results.items():
                 text = value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
+                if len(text) > _LONGEST_RESULT:
+                    text = f"{text[:_LONGEST_RESULT]}... (--json has it all)"
                 notes[step.name, "cyan", f"{key} = {text}"].append(model.name)
     for model in models:
         for warning in dict.fromkeys(model.warnings):

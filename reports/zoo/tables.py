@@ -1,5 +1,6 @@
 """A run as two tables. Their columns and types are fixed, so that all runs read as one table."""
 
+import json
 from collections.abc import Iterable, Sequence
 from datetime import datetime
 
@@ -32,6 +33,9 @@ _MODEL_COLUMNS = {
     "precision": "string",
     "sqnr": "Float64",
     "latency_ms": "Float64",
+    "peak_bytes": "Int64",
+    "peak_assumed": "string",
+    "peak_unsized": "Int64",
     "warnings": "Int64",
 }
 _PASS_COLUMNS = {
@@ -66,13 +70,16 @@ def _table(rows: Iterable[Sequence[object]], columns: dict[str, str]) -> pd.Data
 
 
 def _model_row(model: ModelResult) -> Sequence[object]:
-    low = model.low_precision
+    low, memory = model.low_precision, model.activations
     return (
         model.name,
         *(getattr(model, field) for field in _MODEL_FIELDS),
         low.precision if low else None,
         low.sqnr if low else None,
         model.latency.milliseconds if model.latency else None,
+        memory.peak_bytes if memory else None,
+        json.dumps(memory.assumed) if memory else None,
+        memory.unsized if memory else None,
         len(model.warnings),
     )
 
