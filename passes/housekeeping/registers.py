@@ -2,6 +2,8 @@
 
 from dataclasses import dataclass, field
 
+import numpy as np
+
 from graphmill.ir import Graph, Value
 from graphmill.ir.registers import assign_registers, find_peak
 from graphmill.ir.sizing import Sizing
@@ -39,7 +41,7 @@ class AssignRegisters(ModelPass):
 
     def _sizing(self, model: Graph) -> Sizing:
         sample = self.context.samples[0] if self.context.samples else {}
-        shapes = {name: data.shape for name, data in sample.items() if hasattr(data, "shape")}
+        shapes = {name: x.shape for name, x in sample.items() if isinstance(x, np.ndarray)}
         sizing = Sizing(model, self.dims, shapes)
         for name, size in self.dims.items():
             if name not in sizing.assumed:
