@@ -9,7 +9,7 @@ from functools import lru_cache
 from graphmill.passes import PassConfig, PassSpecError, Step, find_pass
 from graphmill.passes.framework.composite import expand
 from graphmill.passes.framework.steps import parse_steps
-from graphmill.passes.legacy.versions import HIGHEST_OPSET
+from graphmill.passes.legacy.versions import highest_opsets
 from graphmill.passes.opsets.versions import TARGETS
 from graphmill.planning.errors import UsageError
 from graphmill.planning.options import Options
@@ -120,7 +120,7 @@ def _runtime_steps(options: Options) -> Iterator[Step]:
     """They come last and no switch reaches them, so they hold whatever ran before."""
     if version := options.max_ir_version:
         needed = max(options.opset or 0, 21 if options.precision == "int4-weights" else 0)
-        if needed > (highest := HIGHEST_OPSET.get(version, TARGETS[-1])):
+        if needed > (highest := highest_opsets(version).get("", needed)):
             raise UsageError(
                 f"IR version {version} ends at opset {highest}, but {needed} is needed"
             )

@@ -16,6 +16,7 @@ from graphmill.ir.inference.control_flow import goes_on
 from graphmill.ir.inlining import Inliner
 from graphmill.passes import Decline, ModelPass, register
 from graphmill.passes.folding.limits import MAX_TRIPS
+from graphmill.passes.framework.avoiding import ADDS_AVOIDED, avoided
 
 
 @register
@@ -69,6 +70,9 @@ class UnrollTensorIterator(ModelPass):
             raise Decline("the shape of an empty result is unknown")
         work = sum(other.op != "Identity" for other in inner)
         gathers = node.attrs.int("num_scan_inputs", 0)
+        joins = {"Gather": gathers, "Unsqueeze": trips and stacks, "Concat": trips > 1 and stacks}
+        if any(joins.get(op) for op in avoided(node.graph)):
+            raise Decline(ADDS_AVOIDED)
         unrolled = trips * (work + gathers + len(stacks)) + (len(stacks) if trips > 1 else 0)
         if not self.may_add_nodes and unrolled > 1 + len(inner):
             raise Decline("it would add nodes")

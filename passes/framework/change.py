@@ -6,6 +6,7 @@ import re
 from dataclasses import replace
 
 from graphmill.ir import Const, Dim, Node, Type, Value, editing
+from graphmill.passes.framework.avoiding import ADDS_AVOIDED, adds_avoided
 from graphmill.passes.framework.match import Decline, Match
 from graphmill.passes.framework.matcher import MatcherPass, Replacement
 from graphmill.runtime.kernels import has_kernel
@@ -37,9 +38,8 @@ class Change:
             _check_type(old.type, new.type, self._rule.proves_shape)
         if not all(map(has_kernel, self._nodes)):
             raise Decline("the runtime has no kernel for this type")
-        for op in self._match.graph.header.marks.get("avoid_ops", ()):
-            if sum(n.op == op for n in self._nodes) > sum(n.op == op for n in self._dead):
-                raise Decline("it would add an avoided operator")
+        if adds_avoided(self._match.graph, self._nodes, self._dead):
+            raise Decline(ADDS_AVOIDED)
         if any(map(_broadcasts_too_early, self._nodes)):
             raise Decline("the operator cannot broadcast in this opset")
         copies = [old for old, new in self._pairs.items() if editing.needs_copy(old, new)]

@@ -17,12 +17,15 @@ from graphmill.passes import (
     PassRefused,
     PassSpecError,
     Relation,
+    Run,
     Step,
     register,
 )
 from graphmill.passes.interface.names import nearest
 from graphmill.runtime.data import Outputs, Sample
+from graphmill.runtime.errors import RunError
 from graphmill.runtime.interface import Interface
+from graphmill.runtime.relation import Call
 
 _TYPES = {
     name: DType.of(np.dtype(name))
@@ -79,6 +82,11 @@ class ChangePlaceholderTypes(ModelPass):
                 why = "has a default, is an output or a state, or is no tensor of numbers"
                 raise PassRefused(None, f'input "{name}" {why}, so its type cannot change')
             return port
+        if name in self.types and not np.can_cast(old.dtype.numpy, dtype.numpy):
+            self.context.recorder.note(
+                f'input "{name}" is now {dtype.numpy}, which cannot hold every {old.dtype.numpy}; '
+                "verification covers only values that it holds"
+            )
         new, m = Value(graph, name), Builder(graph)
         new.type, old.name = replace(old.type, dtype=dtype), graph.fresh_name(name)
         back = m.cast(new, old.dtype)
@@ -118,7 +126,27 @@ class _CastInputs(Relation):
         )
         return replace(before, inputs=tuple(inputs))
 
+    def record(self, runs: list[Run], source: Call) -> list[Run]:
+        def fitted(run: Run) -> Run:
+            if not (unfit := self._unfit(run.sample)):
+                return run
+            sample = {**run.sample, **{name: _nearest(*both) for name, both in unfit.items()}}
+            return Run(run.label, sample, source(sample))
+
+        return [fitted(run) for run in runs]
+
+    def _unfit(self, sample: Sample) -> dict[str, tuple[np.ndarray, DType]]:
+        """Only a type that was asked for excuses a loss. One of the pass's choice must not lose."""
+        return {
+            name: (data, _TYPES[text])
+            for name, text in self.change.types.items()
+            if isinstance(data := sample.get(name), np.ndarray)
+            and not _holds(data, _TYPES[text]).all()
+        }
+
     def feed(self, sample: Sample, outputs: Outputs) -> Sample:
+        for name in self._unfit(sample):  # Such as an input that a cut has made.
+            raise RunError(f'{self.change.types[name]} cannot hold the values of "{name}"')
         return {
             name: data.astype(self._type(name, DType.of(data.dtype)).numpy)
             if isinstance(data, np.ndarray)
@@ -132,6 +160,28 @@ class _CastInputs(Relation):
         if name in self.change.keep or self.taken.get(name, old) is old:
             return old
         return DType.INT32 if old is DType.INT64 else DType.FLOAT
+
+
+def _holds(data: np.ndarray, dtype: DType) -> np.ndarray:
+    with np.errstate(all="ignore"):
+        new = data.astype(dtype.numpy)
+        same = (new.astype(data.dtype) == data) & ((new < 0) == (data < 0))
+    return np.asarray(same | (np.isnan(data) & np.isnan(new)))
+
+
+def _nearest(data: np.ndarray, dtype: DType) -> np.ndarray:
+    """Values in the type of the data that the other type holds too."""
+    wide = data.astype(np.float64)
+    if dtype is DType.BOOL:
+        wide = np.rint(wide).clip(0, 1)
+    elif dtype.is_float:
+        wide = wide.clip(np.finfo(dtype.numpy).min, np.finfo(dtype.numpy).max)
+    else:
+        wide = np.rint(wide).clip(np.iinfo(dtype.numpy).min, np.iinfo(dtype.numpy).max)
+    with np.errstate(all="ignore"):
+        near = np.asarray(wide).astype(dtype.numpy).astype(data.dtype)
+    near = np.where(_holds(near, dtype), near, np.zeros_like(near))
+    return np.where(_holds(data, dtype), data, near)
 
 
 @register

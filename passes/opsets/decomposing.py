@@ -12,6 +12,7 @@ from graphmill.ir.attributes import AttrKind
 from graphmill.ir.inlining import Inliner
 from graphmill.ir.schemas import Schema, find_schema
 from graphmill.passes import MatcherPass, PassBase
+from graphmill.passes.framework.avoiding import MARK, adds_avoided
 from graphmill.passes.framework.driver import Driver
 from graphmill.passes.framework.registry import passes_in
 from graphmill.passes.opsets.converters.defaults import shows_masked_scores
@@ -39,10 +40,25 @@ class Decomposer:
         return any(rule.transformation_callback(node) for rule in rules)
 
     def decompose(self, node: Node) -> list[Node] | None:
-        """The new nodes, or None if nothing can write the node out."""
+        """The new nodes, or None if nothing can write the node out.
+
+        A form with avoided operators is the last resort, since those may be written out in turn.
+        """
+        marks = node.graph.header.marks
+        if (nodes := self._decompose(node)) is not None or MARK not in marks:
+            return nodes
+        ops = marks.pop(MARK)
+        try:
+            return self._decompose(node)
+        finally:
+            marks[MARK] = ops
+
+    def _decompose(self, node: Node) -> list[Node] | None:
         if (nodes := self._driver.rewrite(node)) is not None:
             return nodes
         if node.schema is None or (function := _definition(node, node.schema)) is None:
+            return None
+        if adds_avoided(node.graph, list(function.body.walk())):
             return None
         name = "decompose-by-definition"
         self._recorder.fire(name)

@@ -2,9 +2,12 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator
+
 import onnx
 
 from graphmill.ir import Graph, Value
+from graphmill.ir.census import all_graphs
 from graphmill.ir.tensor import SparseTensor
 
 TARGETS = range(7, 29)
@@ -27,19 +30,24 @@ def match_ir_version(model: Graph, *, lower: bool) -> None:
     if not header.ir_version:  # The exporter chooses.
         return
     if lower:
-        version = min(header.ir_version, max(version, _needed_by_content(model)))
+        needed = max((need for need, _ in content_needs(model)), default=4)
+        version = min(header.ir_version, max(version, needed))
     header.ir_version = version if lower else max(version, header.ir_version)
     for function in header.functions.values():
         function.body.header.ir_version = header.ir_version
 
 
-def _needed_by_content(model: Graph) -> int:
-    header = model.header
-    needs = [11 if "configuration" in header.extra else 4]
-    for function in header.functions.values():
-        needs.append(10 if function.overload else 9 if any(function.attributes.values()) else 8)
-    needs += [_needed_by(value) for graph in model.graphs() for value in graph.values()]
-    return max(needs)
+def content_needs(model: Graph) -> Iterator[tuple[int, str]]:
+    """Each thing besides the opsets that needs an IR version above 4, after that version."""
+    if "configuration" in model.header.extra:
+        yield 11, "the configuration of devices"
+    for function in model.header.functions.values():
+        version = 10 if function.overload else 9 if any(function.attributes.values()) else 8
+        yield version, f'the local function "{function.name}"'
+    for graph in all_graphs(model):
+        for value in graph.values():
+            if (version := _needed_by(value)) > 4:
+                yield version, f'the value "{value.name}" ({value.type})'
 
 
 def _needed_by(value: Value) -> int:

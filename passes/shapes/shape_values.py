@@ -6,6 +6,7 @@ from graphmill.ir import DType, Graph, Node, Value, editing
 from graphmill.ir.builder import Builder
 from graphmill.ir.inference import refresh_shapes
 from graphmill.passes import ModelPass, register
+from graphmill.passes.framework.avoiding import adds_avoided
 from graphmill.passes.shapes.known_sizes import KnownSizes, symbolic_elements
 
 _MAX_CHAIN = 64
@@ -75,6 +76,8 @@ class FoldShapeValues(ModelPass):
         for way in ways:
             added = builder.needed([way])[0]
             freed = _freed(node, {operand for new in added for operand in new.operands})
+            if adds_avoided(node.graph, added, freed):
+                continue
             saved = _cost(freed) - _cost(added)
             if saved > most and way.type == value.type and all(map(self._is_free, freed)):
                 best, most = (way, freed), saved

@@ -7,6 +7,7 @@ import numpy as np
 from graphmill.ir import Const, DType, Graph, Node, Tensor, Type, Value, editing
 from graphmill.ir.builder import Builder, Parameter
 from graphmill.passes import PassContext
+from graphmill.passes.framework.avoiding import adds_avoided
 from graphmill.passes.layout.rearrangement import Perm, compose, inverse, is_identity, permuted
 from graphmill.passes.layout.sinking.frames import Axes, is_single, padding_of
 from graphmill.passes.layout.sinking.regions import Move, Region, data_of
@@ -38,6 +39,11 @@ class Relayout(Builder):
     def is_runnable(self) -> bool:
         rebuilt = self._successors
         return all(has_kernel(node) for node in self.staged if node not in rebuilt)
+
+    def adds_avoided(self) -> bool:
+        """Transposes are left aside, since sinking is there to remove them."""
+        added = [n for n in self.staged if n not in self._successors and n.op != "Transpose"]
+        return adds_avoided(self.graph, added)
 
     def apply(self, context: PassContext, by: str) -> None:
         for constant in self.constants:

@@ -7,6 +7,7 @@ from collections.abc import Iterator
 from graphmill.ir import Const, Graph, Node
 from graphmill.ir.inference import refresh_shapes
 from graphmill.passes import ModelPass, register
+from graphmill.passes.framework.avoiding import ADDS_AVOIDED
 from graphmill.passes.layout.rearrangement import inverse
 from graphmill.passes.layout.sinking.border import Cost, change_in_cost
 from graphmill.passes.layout.sinking.regions import Explorer, Region, parts
@@ -63,6 +64,8 @@ class SinkTransposes(ModelPass):
         relayout = Relayout(graph, best)
         if not relayout.is_runnable():
             recorder.decline(self.name, "the runtime has no kernel for this type", transpose)
+        elif relayout.adds_avoided():
+            recorder.decline(self.name, ADDS_AVOIDED, transpose)
         elif not self.context.can_grow(graph, relayout.growth):
             recorder.decline(self.name, "the model would grow", transpose)
         else:
