@@ -5,7 +5,8 @@ import time
 from collections.abc import Callable
 from pathlib import Path, PurePosixPath
 
-from graphmill.formats.onnx import data_files, data_files_of, write_model
+from graphmill.formats.onnx import data_files, write_model
+from graphmill.formats.reading import source_data_files
 from graphmill.ir import Graph, ModelError
 from graphmill.passes import PassContext
 from graphmill.pipeline.child import report
@@ -76,7 +77,7 @@ class Build:
         job, result = self._job, self.result
         if job.remote:
             report("fetch")
-            self._transfer("fetch", lambda: fetch(job, data_files_of))
+            self._transfer("fetch", lambda: fetch(job, source_data_files))
         report("import")
         source = Source(job)
         result.bytes_before, result.interface_before = source.size, ports_of(source.path)

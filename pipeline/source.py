@@ -7,7 +7,7 @@ from functools import cached_property
 
 from blake3 import blake3
 
-from graphmill.formats.onnx import data_files_of, read_model
+from graphmill.formats.reading import read_source, source_data_files
 from graphmill.ir import ModelError
 from graphmill.planning.fingerprints import Fingerprint, confirm, stamp_of
 from graphmill.planning.job import Job
@@ -20,11 +20,11 @@ class Source:
     def __init__(self, job: Job) -> None:
         self.path = job.source
         try:
-            data = data_files_of(job.source)
+            data = source_data_files(job.source)
             names = [job.source.name, *data]
             self._stamps = {name: stamp_of(self.path.parent / name) for name in names}
         except OSError:
-            read_model(job.source, infer=False)  # The importer explains missing data best.
+            read_source(job.source, infer=False)  # The importer explains missing data best.
             raise
         self.size = sum(stamp.size for stamp in self._stamps.values())
         thread = ThreadPoolExecutor(1)

@@ -17,7 +17,7 @@ from graphmill.planning.remote.urls import is_url, split_url
 from graphmill.planning.sources import FileId, file_id, fits
 
 _IN_HIDDEN_FOLDER = re.compile(r"(^|/)\.[^/]*/")
-_MODEL_OR_DATA = re.compile(r"\.onnx([._](\d+\.)?data(_\d+)?)?$", re.IGNORECASE)
+_MODEL_OR_DATA = re.compile(r"\.(gmill|onnx([._](\d+\.)?data(_\d+)?)?)$", re.IGNORECASE)
 
 
 @dataclass(frozen=True, eq=False)

@@ -11,7 +11,7 @@ from pathlib import Path, PurePosixPath
 
 from graphmill.planning.job import Job
 from graphmill.planning.records import read_record
-from graphmill.planning.sources import file_id, is_model_name
+from graphmill.planning.sources import ARCHIVE_SUFFIX, file_id, is_model_name
 from graphmill.planning.uploads import provisional_names
 
 # A tensor's entry `location` in protobuf's wire format, up to the length of its value.
@@ -58,6 +58,8 @@ class Claims:
         source, parts = self._job.source, PurePosixPath(name).parts
         if not parts or any(part.startswith(".") for part in parts) or is_model_name(parts[-1]):
             return False
+        if source.suffix.lower() == ARCHIVE_SUFFIX:
+            return False  # It has no such file, and other archives may remember the same name.
         data = source.parent / name
         if self._job.crowded and not data.name.startswith(f"{self._job.target.stem}."):
             return False  # The others could contend for the name.

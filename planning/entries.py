@@ -10,6 +10,10 @@ from graphmill.planning.options import Options
 from graphmill.planning.remote.catalogue import Catalogue
 from graphmill.planning.sources import file_id, find_models
 
+NO_ARCHIVE_OUTPUT = (
+    "names an archive, but outputs are ONNX; write one with the pass stream-serialize:path=FILE"
+)
+
 
 @dataclass(frozen=True)
 class Entry:

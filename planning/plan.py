@@ -10,7 +10,7 @@ from pathlib import Path
 from graphmill.planning.destinations import Destination, open_destination
 from graphmill.planning.destinations.record import STATE_FOLDER, Record
 from graphmill.planning.destinations.s3 import S3Destination
-from graphmill.planning.entries import Entry, Zoo, zoo_of_file, zoo_of_folder
+from graphmill.planning.entries import NO_ARCHIVE_OUTPUT, Entry, Zoo, zoo_of_file, zoo_of_folder
 from graphmill.planning.errors import UsageError
 from graphmill.planning.inputs import Inputs
 from graphmill.planning.job import Job
@@ -26,7 +26,13 @@ from graphmill.planning.remote_zoo import refuse_overwriting, zoo_of_url
 from graphmill.planning.results import ModelResult, Status
 from graphmill.planning.runs import last_run
 from graphmill.planning.selection import select
-from graphmill.planning.sources import file_id, is_model_name, require_samples
+from graphmill.planning.sources import (
+    ARCHIVE_SUFFIX,
+    MODEL_SUFFIXES,
+    file_id,
+    is_model_name,
+    require_samples,
+)
 
 
 @dataclass(frozen=True)
@@ -70,6 +76,8 @@ def make_plan(source: str, destination: str, options: Options, *, dry: bool = Fa
     """Unless `dry`, it also completes what a killed run left half published. Raises UsageError."""
     started, clock = datetime.now(UTC), time.perf_counter()
     source, destination = absolute_ends(source, destination)
+    if destination.lower().endswith(ARCHIVE_SUFFIX):
+        raise UsageError(f"the destination {destination} {NO_ARCHIVE_OUTPUT}")
     try:
         url, local = _split_destination(source, destination)
         zoo = _find_zoo(source, local, options)
@@ -117,7 +125,7 @@ def _split_destination(source: str, destination: str) -> tuple[str | None, str]:
         return None, destination
     url, name = parse_url(destination), ""
     if is_model_name(url.path.rpartition("/")[2]) and not destination.endswith("/"):
-        if not source.lower().endswith(".onnx"):
+        if not source.lower().endswith(MODEL_SUFFIXES):
             raise UsageError(f"the destination {url} is one model, but the source is not")
         folder, _, name = url.path.rpartition("/")
         url = url.at(folder)

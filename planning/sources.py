@@ -10,6 +10,10 @@ from graphmill.planning.options import Options
 
 FileId = tuple[int, int]
 
+ARCHIVE_SUFFIX = ".gmill"
+MODEL_SUFFIXES = (".onnx", ARCHIVE_SUFFIX)
+"""Those that `formats.reading` has a reader for."""
+
 
 def file_id(path: Path) -> FileId | None:
     """Equal for all the names of one file or folder; None if there is none."""
@@ -26,7 +30,7 @@ def require_file(path: Path) -> None:
 
 
 def is_model_name(name: str) -> bool:
-    return name.lower().endswith(".onnx") and not name.startswith(".")
+    return name.lower().endswith(MODEL_SUFFIXES) and not name.startswith(".")
 
 
 def fits(name: str, pattern: Sequence[str]) -> bool:

@@ -6,7 +6,7 @@ from pathlib import Path
 from pydantic import BaseModel
 from rich.text import Text
 
-from graphmill.formats.onnx import data_files_of
+from graphmill.formats.reading import source_data_files
 from graphmill.ir import Graph, Port
 from graphmill.ir.census import all_tensors, count_operators
 from graphmill.passes.interface.shapes import SetInputShapes
@@ -62,7 +62,7 @@ def describe(path: Path, model: Graph, sizes: SetInputShapes) -> Description:
     """Reads no weights, but edits the model to count its work at these sizes."""
     header = model.header
     operators = count_operators(model)
-    data = {name: (path.parent / name).stat().st_size for name in data_files_of(path)}
+    data = {name: (path.parent / name).stat().st_size for name in source_data_files(path)}
     weights: dict[str, Weights] = {}
     for tensor in all_tensors(model):
         entry = weights.setdefault(str(tensor.dtype), Weights())

@@ -9,7 +9,7 @@ from pathlib import Path
 from pydantic import BaseModel
 from rich.text import Text
 
-from graphmill.formats.onnx import read_model
+from graphmill.formats.reading import read_source
 from graphmill.ir import Const, Graph, Node, Tensor
 from graphmill.ir.attributes import AttrKind, Attrs
 from graphmill.ir.census import all_graphs
@@ -52,7 +52,7 @@ class _Item:
 
 def compare_models(a: Path, b: Path, sizes: SetInputShapes) -> Difference:
     """Raises ModelError."""
-    old, new = (read_model(path, infer=False) for path in (a, b))
+    old, new = (read_source(path, infer=False) for path in (a, b))
     weights = _changes(dict(_weights(old)), dict(_weights(new)))
     nodes = _changes(dict(_nodes(old)), dict(_nodes(new)))
     renamed = _renamed(weights)

@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import shutil
 import tempfile
+import weakref
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -11,7 +13,8 @@ from pathlib import Path
 
 import onnx
 
-from graphmill.formats.onnx import read_model, write_model
+from graphmill.formats.onnx import write_model
+from graphmill.formats.reading import is_onnx, read_source
 from graphmill.ir import Const, DType, Graph, Node
 from graphmill.ir.census import all_graphs, all_tensors
 from graphmill.runtime.errors import one_line
@@ -33,7 +36,19 @@ class Subject:
 
     @staticmethod
     def read(path: Path) -> Subject:
-        return Subject(path, read_model(path, infer=False))
+        """A runtime gets another format as a temporary export, which lacks the graph's marks."""
+        graph = read_source(path, infer=False)
+        if is_onnx(path):
+            return Subject(path, graph)
+        folder = tempfile.mkdtemp(prefix="graphmill-")
+        subject = Subject(Path(folder, "model.onnx"), graph)
+        remove = weakref.finalize(subject, shutil.rmtree, folder, ignore_errors=True)
+        try:
+            write_model(graph, Path(folder, "model.onnx"))
+        except BaseException:
+            remove()
+            raise
+        return subject
 
     @cached_property
     def checker_fault(self) -> str | None:

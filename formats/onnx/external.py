@@ -9,6 +9,7 @@ from pathlib import Path, PureWindowsPath
 
 import onnx
 
+from graphmill.formats.files import LFS_POINTER
 from graphmill.formats.onnx.fields import text
 from graphmill.formats.onnx.wire import Piece
 from graphmill.ir import DType, Graph, ModelError, Tensor
@@ -18,7 +19,6 @@ from graphmill.ir.tensor import INLINE_BYTES, Payload, Span
 MODEL_FILE = "."
 """As `Tensor.external`: a large tensor that its source holds inline although it has data files."""
 
-LFS_POINTER = b"version https://git-lfs"
 _MAX_ALIGNMENT = 1 << 16  # Windows maps files from multiples of this.
 
 

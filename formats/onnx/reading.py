@@ -3,15 +3,15 @@
 from __future__ import annotations
 
 import secrets
-import stat
 from os import PathLike
 from pathlib import Path
 
 import onnx
 from google.protobuf.message import DecodeError
 
+from graphmill.formats.files import open_model
 from graphmill.formats.onnx import wire
-from graphmill.formats.onnx.external import LFS_POINTER, checked_location, entries_of, is_external
+from graphmill.formats.onnx.external import checked_location, entries_of, is_external
 from graphmill.formats.onnx.fields import text
 from graphmill.formats.onnx.importer import import_model
 from graphmill.formats.onnx.tensors import Cut, tensors_of
@@ -59,26 +59,11 @@ def _read_skeleton(path: Path) -> tuple[onnx.ModelProto, dict[bytes, Cut]]:
     head = b""
     not_a_model = ModelError(f"{path.name} is not an ONNX model, or is damaged")
     try:
-        status = path.stat()
-        if not stat.S_ISREG(status.st_mode):
-            raise ModelError(f"{path.name} is not a file")
-        with path.open("rb") as file:
-            head = file.read(len(LFS_POINTER))
-            if not head:
-                raise ModelError(f"{path.name} is empty; copy or download it again")
-            if head == LFS_POINTER:
-                raise ModelError(
-                    f'{path.name} is a Git LFS pointer, not a model; run "git lfs pull"'
-                )
-            pieces = wire.swap_payloads(file, status.st_size, cut)
+        with open_model(path) as (file, size):
+            head = file.read(len(_IR_VERSION_TAG))
+            file.seek(0)
+            pieces = wire.swap_payloads(file, size, cut)
         skeleton = onnx.ModelProto.FromString(wire.join(pieces))
-    except OSError as error:
-        if isinstance(error, FileNotFoundError) and path.is_symlink():
-            raise ModelError(
-                f'{path.name} is a link to "{path.readlink()}", which is missing; '
-                "restore that file or remove the link"
-            ) from None
-        raise ModelError(f"cannot read {path.name}: {error.strerror}") from None
     except DecodeError as error:
         if isinstance(error, wire.Truncated) and head.startswith(_IR_VERSION_TAG):
             raise ModelError(f"{path.name} is truncated; copy or download it again") from None

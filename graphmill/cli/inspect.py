@@ -13,7 +13,7 @@ from graphmill.reports.terminal import Terminal
 
 @option_flags(("input_shape", "dim"))
 def inspect(
-    model: Annotated[Path, Parameter(help="An ONNX file.")],
+    model: Annotated[Path, Parameter(help="An ONNX file or a .gmill archive.")],
     /,
     *,
     as_json: AsJson = False,
@@ -22,12 +22,12 @@ def inspect(
     """Show a model's format, interface, operators, weights, cost and metadata."""
     options = options_from(flags)
     require_file(model)
-    from graphmill.formats.onnx import read_model
+    from graphmill.formats.reading import read_source
     from graphmill.passes.interface.shapes import SetInputShapes
     from graphmill.reports.description import describe, print_description
 
     sizes = SetInputShapes(shapes=parse_shapes(options.input_shape), dims=parse_dims(options.dim))
-    description = describe(model, read_model(model, infer=False), sizes)
+    description = describe(model, read_source(model, infer=False), sizes)
     if as_json:
         Terminal().json(description.model_dump())
     else:

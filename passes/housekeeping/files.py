@@ -1,16 +1,18 @@
 """Passes that write the model as it is at their place in the pipeline."""
 
 import subprocess
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
 from graphmill.formats.onnx import ExternalData, write_model
 from graphmill.ir import Graph
+from graphmill.ir.census import all_tensors
 from graphmill.ir.dot import NodeModifier, to_dot
 from graphmill.ir.files import staged
 from graphmill.ir.names import names_mislead
+from graphmill.ir.tensor import Span
 from graphmill.passes import ModelPass, PassProperty, PassRefused, register
 
 
@@ -33,6 +35,41 @@ class Serialize(ModelPass):
             path = self.context.output_path(self.path)
         self.context.recorder.files += write_model(model, path, external_data=self.external_data)
         return renames
+
+
+@register
+@dataclass(kw_only=True)
+class StreamSerialize(ModelPass):
+    """Write the model, its weights and its marks as one `.gmill` archive, which is a source too."""
+
+    properties = PassProperty.WRITES_FILES
+
+    path: str | Path = ""
+    """The file. `{model}` stands for the model's name."""
+    custom_data: str | bytes = ""
+    """Stored unchanged at the archive's start; text as UTF-8."""
+    write: Callable[[bytes], object] | None = None
+    """From Python, instead of `path`: a function that takes each piece in turn, as for a pipe."""
+
+    def run_on_model(self, model: Graph) -> bool:
+        from graphmill.formats.stream import archive_chunks
+
+        if bool(self.path) == bool(self.write):
+            raise PassRefused(None, 'it needs either "path" or, from Python, "write"')
+        data = self.custom_data
+        chunks = archive_chunks(model, data.encode() if isinstance(data, str) else data)
+        if self.write:
+            with _writing("the archive"):
+                for chunk in chunks:
+                    self.write(bytes(chunk))
+            return False
+        with _writing(self.path):
+            path = self.context.output_path(self.path)
+            _require_replaceable(path, model)
+            with staged(path.parent, chunks) as temporary:
+                temporary.replace(path)
+        self.context.recorder.files.append(path)
+        return False
 
 
 @register
@@ -65,6 +102,16 @@ def _writing(path: str | Path) -> Iterator[None]:
         yield
     except OSError as error:
         raise PassRefused(None, f"cannot write {path}: {error.strerror}") from error
+
+
+def _require_replaceable(path: Path, model: Graph) -> None:
+    if not path.exists():
+        return
+    if not path.is_file():
+        raise PassRefused(None, f"cannot write {path}: it is not a regular file")
+    places = (tensor.payload.place for tensor in all_tensors(model))
+    if any(map(path.samefile, {place.path for place in places if isinstance(place, Span)})):
+        raise PassRefused(None, f"cannot write {path}: the model's weights are read from it")
 
 
 def _render(drawing: bytes) -> bytes:

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from pathlib import Path, PurePosixPath
 
-from graphmill.planning.entries import Entry, Zoo, output_name
+from graphmill.planning.entries import NO_ARCHIVE_OUTPUT, Entry, Zoo, output_name
 from graphmill.planning.errors import UsageError
 from graphmill.planning.manifest import VERSION
 from graphmill.planning.manifest.document import Node, quoted, read_document, unknown_key
@@ -20,6 +20,7 @@ from graphmill.planning.options import Options
 from graphmill.planning.remote.catalogue import Catalogue
 from graphmill.planning.remote.downloads import local_copy
 from graphmill.planning.selection import matches, name_forms
+from graphmill.planning.sources import ARCHIVE_SUFFIX
 
 _TOP_KEYS = ("version", "defaults", "models")
 _ENTRY_KEYS = ("source", "output", "exclude", "variants", "known_failure")
@@ -134,6 +135,8 @@ def _name(output: Node | None, match: Match, below: str) -> str:
     name = relative_name(text, output)
     if "{name}" in text:
         raise output.error('only the output of a variant can hold "{name}"')
+    if text.lower().endswith(ARCHIVE_SUFFIX):
+        raise output.error(f"the output {quoted(text)} {NO_ARCHIVE_OUTPUT}")
     if not text.lower().endswith(".onnx"):
         return output_name(str(PurePosixPath(name, below)))
     if len(match.models) > 1:

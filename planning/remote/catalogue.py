@@ -11,7 +11,7 @@ from graphmill.planning.remote.retries import retrying
 from graphmill.planning.remote.s3 import Bucket
 from graphmill.planning.remote.store import RemoteFile, Store, TransientError, hiccup
 from graphmill.planning.remote.urls import Url, is_plain, parse_url
-from graphmill.planning.sources import fits, is_model_name
+from graphmill.planning.sources import MODEL_SUFFIXES, fits, is_model_name
 
 T = TypeVar("T")
 
@@ -53,7 +53,7 @@ class Search:
 
 def is_one_model(pattern: str) -> bool:
     path = parse_url(pattern).path
-    return pattern.lower().endswith(".onnx") and bool(path) and not _MAGIC.search(path)
+    return pattern.lower().endswith(MODEL_SUFFIXES) and bool(path) and not _MAGIC.search(path)
 
 
 def fixed_folder(pattern: str) -> Url:

@@ -73,6 +73,7 @@ MarkPrecisionSensitiveDivides mark-precision-sensitive-divides a_marked_div_surv
 MarkPrecisionSensitiveSubgraphs mark-precision-sensitive-subgraphs a_size_of_2049_survives
 ResolveNameCollisions resolve-name-collisions a_model_with_two_nodes_of_one_name_loads
 Serialize serialize save_and_load_keeps_the_hash
+StreamSerialize stream-serialize a_round_trip_through_a_pipe_keeps_the_hash
 Validate validate validate_names_every_fault
 VisualizeTree visualize-tree each_node_appears_once_with_its_details names_stay_text
 """

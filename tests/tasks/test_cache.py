@@ -82,6 +82,20 @@ def test_a_moved_source_hits_and_changed_external_data_misses(build, tmp_path):
     assert result.tasks_cached == 0 and not any(changed["m.onnx_data"])
 
 
+def test_an_archive_is_written_on_a_hit_too_and_is_a_source(build, tmp_path):
+    archive = tmp_path / "archives" / "m.gmill"
+    passes = f"conv-mul,stream-serialize:path={archive},custom_data=v2"
+    build(passes)
+    written = archive.read_bytes()
+    archive.unlink()
+    assert "stream-serialize" in hits(build(passes)[0])
+    assert archive.read_bytes() == written
+    shutil.rmtree(tmp_path / "zoo")
+    first, files = build("stamp", zoo="archives")
+    second, again = build("stamp", zoo="archives")
+    assert (first.nodes_before, second.tasks_cached, again) == (2, 3, files)
+
+
 def test_a_pass_that_changes_nothing_stores_no_graph(build, tmp_path):
     build("misbehave,merge-views")
     assert len(list((tmp_path / CACHE / "graphs").iterdir())) == 1
