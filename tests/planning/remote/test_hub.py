@@ -3,10 +3,13 @@ import os
 import shutil
 import sqlite3
 
+import onnx
 import pytest
 from remote_builds import MODEL, OTHER_MODEL, all_bytes, command, plan, run, sample, with_data
 from web_mocks import SIGNATURE, TOKEN, Hub
 
+from graphmill.formats.onnx import from_proto
+from graphmill.formats.stream import archive_chunks
 from graphmill.pipeline.direct import build_directly
 from graphmill.planning.errors import UsageError
 from graphmill.planning.remote import retries
@@ -88,6 +91,13 @@ def test_data_outside_the_models_folder_is_never_asked_for(hub, out):
     hub.files["x/m.onnx"], hub.files["w"] = with_data("../w", 1)
     assert "outside the model's folder" in run(f"{ZOO}/x", out)["m.onnx"]
     assert len(hub.downloads()) == 1
+
+
+def test_an_archive_is_a_model(hub, out):
+    hub.files["x/m.gmill"] = b"".join(archive_chunks(from_proto(onnx.load_from_string(MODEL))))
+    assert run(f"{ZOO}/x", out) == {"m.gmill": "verified"}
+    assert run(f"{ZOO}/x/m.gmill", out / "one.onnx") == {"m.gmill": "verified"}
+    assert (out / "m.onnx").read_bytes() == (out / "one.onnx").read_bytes()
 
 
 def test_a_manifest_mixes_places_and_a_missing_model_fails_alone(hub, out, tmp_path):
