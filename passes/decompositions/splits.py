@@ -22,7 +22,7 @@ def decompose_split(m: Match, x: Value) -> list[Value | None] | Decline:
         axis %= x.rank
     elif axis < 0 and m.opset < 11:
         return Decline("rank is unknown")
-    sizes = m.root.ints("split") or static(part.shape and part.shape[axis] for part in parts)
+    sizes = m.root.ints("split") or static(v.shape[axis] if v.shape else None for v in parts)
     bounds: list[Value | list[int]]
     if sizes:
         bounds = [[end] for end in accumulate(sizes, initial=0)]
