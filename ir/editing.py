@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
 
+from graphmill.ir.ledger import active_ledger
 from graphmill.ir.node import Node
 from graphmill.ir.value import Const, Value
 
@@ -33,11 +34,16 @@ def can_copy(value: Value) -> bool:
     return needed is not None and value.graph.header.opset >= needed
 
 
-def substitute(pairs: Sequence[tuple[Value, Value]], *, by: str) -> None:
-    """Make all that reads the first value of each pair read the second, which it must equal."""
+def substitute(pairs: Sequence[tuple[Value, Value]], *, by: str, exact: bool = True) -> None:
+    """Make all that reads the first value of each pair read the second, which it must equal.
+
+    Without `exact` it only comes close, as after quantization.
+    """
     for old, new in pairs:
         if old is new:
             continue
+        if ledger := active_ledger():
+            ledger.substituting(old, new, by, exact=exact)
         for user, slot in list(old.uses):
             if user is not new.producer:
                 _reroute(user, slot, old, new)
@@ -59,6 +65,8 @@ def _copy(old: Value, new: Value, by: str) -> Value:
     copy.output.type = old.type
     inherit(copy, [old.producer] if old.producer else [], by)
     graph.insert(copy, before=old.producer)
+    if ledger := active_ledger():
+        ledger.aliased(new, copy.output)
     return copy.output
 
 
@@ -75,6 +83,8 @@ def inherit(node: Node, replaced: Iterable[Node], by: str) -> None:
     """Give a new node the provenance and the protective marks of those that it replaces."""
     sources, rules = dict.fromkeys(node.sources), dict.fromkeys(node.rules)
     for old in replaced:
+        if ledger := active_ledger():
+            ledger.copied(old, node, by)
         sources.update(dict.fromkeys(old.sources))
         rules.update(dict.fromkeys(old.rules))
         node.marks |= {key: old.marks[key] for key in PROTECTIVE_MARKS if key in old.marks}

@@ -10,6 +10,7 @@ from typing import Any, Protocol
 from graphmill.ir import editing
 from graphmill.ir.errors import ModelError
 from graphmill.ir.header import Header
+from graphmill.ir.ledger import active_ledger
 from graphmill.ir.names import Names
 from graphmill.ir.node import Node
 from graphmill.ir.tensor import Tensor
@@ -143,6 +144,8 @@ class Graph:
 
     def remove(self, node: Node) -> None:
         """Take a node out. Its bodies still count as users of what they capture: see `discard`."""
+        if ledger := active_ledger():
+            ledger.removing(node)
         self._unlink(node)
         node.unlink_inputs()
         node.is_live = False

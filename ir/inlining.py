@@ -11,6 +11,7 @@ from graphmill.ir.attributes import Attr, AttrKind
 from graphmill.ir.graph import Graph, Port
 from graphmill.ir.inference import refresh_node
 from graphmill.ir.inference.interface import initial_type
+from graphmill.ir.ledger import active_ledger
 from graphmill.ir.node import Node
 from graphmill.ir.value import Const, Value
 
@@ -90,6 +91,8 @@ class Inliner:
         if _needs_declaration(copy):
             copy.declared = value.declared
         self._copies[value] = copy
+        if ledger := active_ledger():
+            ledger.copied(value, copy, self._by)
         return copy
 
     def _copy_node(self, node: Node, graph: Graph, before: Node | None = None) -> Node:
@@ -107,6 +110,8 @@ class Inliner:
         copy.metadata, copy.extra = dict(node.metadata), deepcopy(node.extra)
         copy.marks, copy.sources, copy.rules = deepcopy(node.marks), node.sources, node.rules
         editing.inherit(copy, [self._node], self._by)
+        if ledger := active_ledger():
+            ledger.copied(node, copy, self._by)
         for value, output in zip(node.outputs, copy.outputs, strict=True):
             self._link(value, output)
         graph.insert(copy, before)

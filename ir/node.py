@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 from graphmill.ir.attributes import Attr, AttrKind, Attrs, AttrValue
 from graphmill.ir.dtypes import DType
+from graphmill.ir.ledger import active_ledger
 from graphmill.ir.schemas import COMMUTATIVE_OPS, RANDOM_OPS, Schema, find_schema, qualified
 from graphmill.ir.tensor import Tensor
 from graphmill.ir.value import Const, Marks, Value
@@ -168,9 +169,12 @@ class Node:
         return self.operands + self.captures() if self.bodies else self.operands
 
     def set_inputs(self, inputs: Iterable[Value | None]) -> None:
+        inputs = tuple(inputs)
         if self.is_live:
+            if ledger := active_ledger():
+                ledger.rewiring(self, inputs)
             self.unlink_inputs()
-        self.inputs = tuple(inputs)
+        self.inputs = inputs
         if self.is_live:
             self.link_inputs()
         self.mark_stale()
@@ -208,6 +212,8 @@ class Node:
         else:
             schema = self.schema
             entries[name] = Attr.of(value, schema.attribute_kinds.get(name) if schema else None)
+        if self.is_live and not self.bodies and (ledger := active_ledger()):
+            ledger.editing(self)
         self.set_attrs(entries)
 
     def mark_stale(self) -> None:

@@ -19,7 +19,7 @@ from graphmill.pipeline.budget import DEFAULT_SQNR, Budget, fewest_returned
 from graphmill.pipeline.child import report
 from graphmill.pipeline.kernels import explain_kernels
 from graphmill.pipeline.precision_samples import SampleSets, choose_samples, require_samples
-from graphmill.pipeline.recipe import precision_steps
+from graphmill.pipeline.recipe import mapping_steps, precision_steps
 from graphmill.pipeline.stages import Runner, run_steps, settings_of, warn
 from graphmill.planning.options import Options
 from graphmill.planning.results import LayerResult, ModelResult, PassResult, PrecisionResult, Status
@@ -162,6 +162,8 @@ class _Stage:
 
     def _keep_float(self, why: str) -> None:
         self._runner.resume(())
+        for step in mapping_steps(self._options):
+            self._runner.run_step(step)
         self._runner.export(self._materials.write)
         warn(self._result, [why])
 

@@ -62,7 +62,12 @@ def precision_steps(
     steps = list(expand(step, _config(options)))
     if not steps:
         raise UsageError(f'the precision {options.precision} needs "{name}", which is disabled')
-    return [*steps, *_runtime_steps(options), Step.of("validate")]
+    return [*steps, *_runtime_steps(options), Step.of("validate"), *mapping_steps(options)]
+
+
+def mapping_steps(options: Options) -> list[Step]:
+    """They describe the model to publish, so they run again whenever that is another."""
+    return _split_mappings(make_recipe(options).steps)[1]
 
 
 def _config(options: Options) -> PassConfig:
@@ -84,14 +89,24 @@ def _make_recipe(options: Options, alone: bool) -> Recipe:
     covered = {type(part) for step in asked for part in step.passes()}
     asked += [Step.of(name) for name in options.enable if find_pass(name) not in covered]
     steps = [part for step in asked for part in expand(step, config)]
+    ledger = [Step.of("init-node-info", ledger=True)] if any(map(Step.needs_ledger, steps)) else []
+    steps, mappings = _split_mappings(steps)
     return Recipe(
         {
-            "validate": (Step.of("validate", shapes=False),),
+            "validate": (Step.of("validate", shapes=False), *ledger),
             "interface": tuple(_interface_steps(options, alone)),
             "optimize": _reaching(options.opset, steps),
-            "finish": tuple(_finishing_steps(options)),
+            "finish": (*_finishing_steps(options), *mappings),
         }
     )
+
+
+def _split_mappings(steps: list[Step]) -> tuple[list[Step], list[Step]]:
+    """Mapping files at the end are of the result, so they follow all steps that options add."""
+    end = len(steps)
+    while end and steps[end - 1].name == "generate-mapping-file":
+        end -= 1
+    return steps[:end], steps[end:]
 
 
 def _interface_steps(options: Options, alone: bool) -> Iterator[Step]:

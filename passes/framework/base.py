@@ -124,6 +124,10 @@ class PassBase:
         """The passes that this one runs."""
         return []
 
+    def needs_ledger(self) -> bool:
+        """Whether the Manager must note, from its first pass on, what becomes of the source."""
+        return False
+
     def relation(self) -> Relation:
         """With `CHANGES_INTERFACE`: how the result's inputs and outputs map to the source's."""
         return SAME_INTERFACE

@@ -23,6 +23,9 @@ class Composite(ModelPass):
     def parts(self) -> list[PassBase]:
         return [step.instance() for step in self.steps()]
 
+    def needs_ledger(self) -> bool:
+        return any(step.needs_ledger() for step in self.steps())
+
     def run_on_model(self, model: Graph) -> bool:
         return self._manager(self.steps()).run_passes(model, self.context)
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from contextlib import nullcontext
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -9,6 +10,7 @@ from graphmill.ir import Graph
 from graphmill.ir.dims import static
 from graphmill.ir.dot import to_dot
 from graphmill.ir.inference import infer_shapes, refresh_shapes
+from graphmill.ir.ledger import following, ledger_of
 from graphmill.ir.state import StateKeeper
 from graphmill.passes.framework.base import ModelPass, PassBase, PassProperty
 from graphmill.passes.framework.config import Callback, PassConfig
@@ -58,14 +60,21 @@ class Manager:
         refresh_shapes(model)
         if model.has_history:
             model.forget_history()
-        changed = False
+        with following(model, start=any(current.needs_ledger() for current in self._passes)):
+            return self._run_all(model, context)
+
+    def _run_all(self, model: Graph, context: PassContext) -> bool:
+        changed, ledger = False, ledger_of(model)
         for index, current in enumerate(self._passes):
             if self._config.is_disabled(type(current)):
                 continue
             if current.get_property(PassProperty.REQUIRE_STATIC_SHAPE) and _is_dynamic(model):
                 context.recorder.note(f"{current.name} is skipped: the model has dynamic shapes")
                 continue
-            changed |= self._run(current, model, context)
+            with ledger.running(current.name) if ledger else nullcontext():
+                changed |= (has_edited := self._run(current, model, context))
+            if ledger and has_edited:
+                ledger.settle(current.name)
             if self._drawings is not None:
                 name = f"{{model}}_{index:03}_{current.name}.dot"
                 path = context.output_path(self._drawings / name)

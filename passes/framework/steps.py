@@ -80,6 +80,10 @@ class Step(BaseModel):
     def writes_files(self) -> bool:
         return bool(_passes_with(PassProperty.WRITES_FILES, json.dumps(dict(self))))
 
+    def needs_ledger(self) -> bool:
+        may_need = self.kind.needs_ledger is not PassBase.needs_ledger  # Instances are costly.
+        return may_need and self.instance().needs_ledger()
+
     def relations(self) -> list[Relation]:
         parts = _passes_with(PassProperty.CHANGES_INTERFACE, json.dumps(dict(self)))
         return [part.relation() for part in parts if part.type_info.name not in self.disabled]

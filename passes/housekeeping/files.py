@@ -13,7 +13,7 @@ from graphmill.ir.dot import NodeModifier, to_dot
 from graphmill.ir.files import staged
 from graphmill.ir.names import names_mislead
 from graphmill.ir.tensor import Span
-from graphmill.passes import ModelPass, PassProperty, PassRefused, register
+from graphmill.passes import ModelPass, PassContext, PassProperty, PassRefused, register
 
 
 @register
@@ -88,12 +88,17 @@ class VisualizeTree(ModelPass):
         drawing = to_dot(model, self.node_modifier).encode()
         if Path(self.path).suffix.lower() == ".svg":
             drawing = _render(drawing)
-        with _writing(self.path):
-            path = self.context.output_path(self.path)
-            with staged(path.parent, [drawing]) as temporary:
-                temporary.replace(path)
-        self.context.recorder.files.append(path)
+        write_file(self.context, self.path, drawing)
         return False
+
+
+def write_file(context: PassContext, template: str | Path, content: bytes) -> None:
+    """Write a pass's file atomically, and list it for the cache."""
+    with _writing(template):
+        path = context.output_path(template)
+        with staged(path.parent, [content]) as temporary:
+            temporary.replace(path)
+    context.recorder.files.append(path)
 
 
 @contextmanager

@@ -4,6 +4,7 @@ from dataclasses import dataclass
 
 from graphmill.ir import Graph
 from graphmill.ir.census import all_graphs
+from graphmill.ir.ledger import ledger_of
 from graphmill.passes import ModelPass, register
 
 
@@ -16,8 +17,16 @@ class InitNodeInfo(ModelPass):
     fused node lists all the nodes that it stands for.
     """
 
+    ledger: bool = False
+    """Take the model as it is now for the source of a later `generate-mapping-file`."""
+
+    def needs_ledger(self) -> bool:
+        return self.ledger
+
     def run_on_model(self, model: Graph) -> bool:
-        changed = False
+        changed = self.ledger
+        if self.ledger and (ledger := ledger_of(model)):
+            ledger.start()
         for graph in all_graphs(model):
             for node in graph.nodes():
                 if not node.sources and not self.transformation_callback(node):

@@ -101,5 +101,5 @@ def _replace(m: Builder, old: Sequence[Node], new: Value, by: ModelPass) -> None
     if not output.is_output:  # An output hands its name over when it leaves the interface.
         new.name, output.name = output.name, new.name
     new.declared = output.declared
-    editing.substitute([(output, new)], by=by.name)
+    editing.substitute([(output, new)], by=by.name, exact=False)
     editing.remove_dead([old[-1]])

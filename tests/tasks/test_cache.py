@@ -64,6 +64,20 @@ def test_a_second_build_hits_and_tells_the_same(build):
     assert [step.fired for step in second.passes] == [step.fired for step in first.passes]
 
 
+def test_a_mapping_file_is_the_same_directly_in_tasks_and_on_a_hit(build, tmp_path):
+    path = tmp_path / "map.json"
+    passes = f"common-optimizations,generate-mapping-file:path={path}"
+    _, files = build(passes, direct=True)
+    written = path.read_bytes()
+    assert b"conv-mul" in written
+    assert files["m.onnx"] == build("common-optimizations", direct=True)[1]["m.onnx"]
+    for is_hit in (False, True):
+        path.unlink()
+        result, again = build(passes, keep_graph=False)
+        assert (again, path.read_bytes()) == (files, written)
+        assert ("generate-mapping-file" in hits(result)) == is_hit
+
+
 def test_the_passes_before_a_changed_option_hit(build):
     build()
     result, files = build("conv-mul,stamp:text=other")
