@@ -139,8 +139,9 @@ class Ledger:
         self._held.pop(old, None)
 
     def removing(self, node: Node) -> None:
-        for holder in (node, *node.outputs, *(v for v in node.operands if v.producer is None)):
-            self._blamed[holder] = self._author
+        weights = [value for value in node.operands if value.producer is None]
+        self._blamed[node] = self._author
+        self._blamed |= dict.fromkeys([*node.outputs, *weights], self._author)
         for body in node.bodies:
             self._blamed |= dict.fromkeys([*body.inputs, *body.initializers], self._author)
 

@@ -7,6 +7,9 @@ from collections.abc import Mapping, Sequence
 from blake3 import blake3
 
 from graphmill.ir import Graph
+from graphmill.passes import find_pass
+from graphmill.passes.framework.steps import without_pass
+from graphmill.passes.housekeeping.mapping import GenerateMappingFile
 from graphmill.pipeline.source import Source
 from graphmill.planning.fingerprints import fingerprint
 from graphmill.planning.job import Job
@@ -42,11 +45,18 @@ def stamp(model: Graph, entries: Mapping[str, str]) -> None:
 def _shaping(options: Options) -> dict[str, object]:
     """Those that differ from their defaults. Only with a precision do samples shape a result."""
     names = _SHAPING | ({"seed"} if options.precision else set())
-    values = options.model_dump(mode="json", include=names, exclude_defaults=True)
+    values = _without_mapping(options).model_dump(mode="json", include=names, exclude_defaults=True)
     for name, value in values.items():
         if len(text := _json(value)) > _LONGEST_VALUE or _PATH_OPTION.search(text):
             values[name] = _digest([blake3(text.encode()).hexdigest()])
     return values
+
+
+def _without_mapping(options: Options) -> Options:
+    """A mapping file is of the very model that is built without it."""
+    passes = options.passes and without_pass(options.passes, GenerateMappingFile)
+    enable = tuple(name for name in options.enable if find_pass(name) is not GenerateMappingFile)
+    return options.model_copy(update={"passes": passes, "enable": enable})
 
 
 def _digest(digests: Sequence[str]) -> str:

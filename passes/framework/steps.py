@@ -130,6 +130,18 @@ def parse_steps(text: str) -> list[Step]:
     return steps
 
 
+def without_pass(text: str, kind: PassType) -> str:
+    """A valid text for `parse_steps`, as it would be written without this pass and its options."""
+    kept, start, is_left_out = [], 0, False
+    for item in _split(text):
+        if item.strip() and not _OPTION.fullmatch(item):
+            is_left_out = find_pass(item.strip()) is find_pass(kind)
+        if not is_left_out:
+            kept.append(text[max(start - 1, 0) : start + len(item)])  # With its separator.
+        start += len(item) + 1
+    return "".join(kept).removeprefix(",")
+
+
 def _split(text: str) -> Iterator[str]:
     """Split at commas, and at colons before an option, outside all brackets and quotes."""
     depth, start = 0, 0

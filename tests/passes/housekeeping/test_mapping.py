@@ -9,7 +9,7 @@ from single_pass import run_pass
 from graphmill import optimize_model
 from graphmill.formats.onnx import to_proto
 from graphmill.passes import GenerateMappingFile, InitNodeInfo, Manager, PassRefused, find_pass
-from graphmill.passes.framework.steps import parse_steps
+from graphmill.passes.framework.steps import parse_steps, without_pass
 from graphmill.testing import parse_model, parse_proto
 
 BLOCK = """g (float[1,3,8,8] x) => (float[1,2,6,6] y)
@@ -137,6 +137,18 @@ def test_merged_constants_and_folded_tensors_are_kept(path):
     assert tensors["b"] == ("kept", ["a"], ["merge-equal-constants"])
     assert tensors["k"] == ("kept", ["k"], ["constant-folding"])
     assert tensors["q"][:2] == ("kept", ["p"])
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "GenerateMappingFile,hash:names=false,simplify",
+        "hash:names=false,generate-mapping-file,path='a,b',simplify",
+        "hash:names=false,simplify,generate-mapping-file:path={model}.json",
+    ],
+)
+def test_the_stamp_leaves_the_pass_out(text):
+    assert without_pass(text, GenerateMappingFile) == "hash:names=false,simplify"
 
 
 def test_scopes_tell_equal_names_apart(path):
