@@ -49,7 +49,7 @@ class Ledger:
         self.model = model
         self.origins: list[Origin] = []
         self.is_intact = True
-        """False if the model was edited while no ledger followed it."""
+        """False if the model was edited while no ledger followed it, or a pass failed midway."""
         self._held: dict[Holder, list[int]] = {}
         """The origins that each node or value stands for."""
         self._names: dict[Holder, str] = {}
@@ -69,7 +69,8 @@ class Ledger:
         self._names = {holder: holder.name for holder in self._held}
 
     def load(self) -> None:
-        mark, holders = self.model.header.marks[_MARK], _holders(self.model)
+        """Take the mark out, so that no pass sees it and no archive holds it."""
+        mark, holders = self.model.header.marks.pop(_MARK), _holders(self.model)
         self.is_intact = mark["wiring"] == _wiring(holders)
         if self.is_intact:
             self.origins = [Origin(**row | {"rules": [*row["rules"]]}) for row in mark["origins"]]
@@ -198,9 +199,12 @@ def following(model: Graph, *, start: bool) -> Iterator[None]:
     token = _active.set(ledger)
     try:
         yield
+    except BaseException:
+        ledger.is_intact = False
+        raise
     finally:
         _active.reset(token)
-    ledger.save()
+        ledger.save()
 
 
 def ledger_of(model: Graph) -> Ledger | None:

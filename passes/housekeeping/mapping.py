@@ -35,7 +35,9 @@ class GenerateMappingFile(ModelPass):
     def run_on_model(self, model: Graph) -> bool:
         ledger = ledger_of(model)
         if ledger is None or not ledger.is_intact:
-            reason = "the model was edited outside a Manager; make every edit in a registered pass"
+            reason = (
+                "the model was edited outside a Manager, or a pass failed; read the source again"
+            )
             raise PassRefused(None, reason)
         with _exported_names(model):
             entries = [_entry(origin, holders) for origin, holders in ledger.fates()]

@@ -151,6 +151,15 @@ def test_the_stamp_leaves_the_pass_out(text):
     assert without_pass(text, GenerateMappingFile) == "hash:names=false,simplify"
 
 
+def test_an_archive_is_as_without_the_mapping(path, tmp_path):
+    archive = tmp_path / "m.gmill"
+    passes = f"conv-batchnorm,stream-serialize:path={archive}"
+    optimize_model(parse_proto(BLOCK), passes=passes, verify=False)
+    plain = archive.read_bytes()
+    build(BLOCK, path, passes, verify=False)
+    assert archive.read_bytes() == plain
+
+
 def test_scopes_tell_equal_names_apart(path):
     build(BRANCHES, path)
     nodes, tensors = read(path)
