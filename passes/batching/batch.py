@@ -16,7 +16,7 @@ from graphmill.passes.interface.names import nearest
 _RECURRENT = {"GRU", "LSTM", "RNN"}
 
 
-def _followed(model: Graph, inputs: Mapping[Value, int]) -> Trail:
+def followed(model: Graph, inputs: Mapping[Value, int]) -> Trail:
     """As far as the entries stay apart."""
     first, axis = next(iter(inputs.items()))
     trail = Trail((first.shape or ())[axis], places={v: Place(n) for v, n in inputs.items()})
@@ -31,14 +31,28 @@ def _followed(model: Graph, inputs: Mapping[Value, int]) -> Trail:
 def _anchored_axis(model: Graph, value: Value) -> int | None:
     """A MatMul takes any leading axis for a batch, so it speaks only for axis 0."""
     sizes = enumerate(value.shape or ())
-    reached = {axis: _followed(model, {value: axis}).anchors for axis, size in sizes if size != 0}
+    reached = {axis: followed(model, {value: axis}).anchors for axis, size in sizes if size != 0}
     recurrent = [axis for axis, ops in reached.items() if ops & _RECURRENT]
     others = [axis for axis, ops in reached.items() if (ops - {"MatMul"} if axis else ops)]
     return next(iter(recurrent + others), None)
 
 
-def find_batch(model: Graph, given: Mapping[str, int]) -> dict[str, int]:
-    """The batch axis of each input that has one."""
+def _outermost_reaching(model: Graph, inputs: list[Value]) -> dict[Value, int]:
+    widest = sorted(inputs, key=lambda value: -(value.rank or 0))
+    for axis in range(widest[0].rank or 0):
+        for value in (value for value in widest if axis < (value.rank or 0)):
+            places = followed(model, {value: axis}).places
+            if any(output in places for output in model.outputs):
+                return {value: axis}
+    problem = "no batch axis found: no axis of an input can be followed to an output"
+    raise PassRefused(None, f"{problem}; name it with axes")
+
+
+def find_batch(model: Graph, given: Mapping[str, int], *, guess: bool = True) -> dict[str, int]:
+    """The batch axis of each input that has one.
+
+    Where no layer tells, `guess` takes axis 0, so that freeing it names the node that mixes rows.
+    """
     ranks = {value.name: value.rank or 0 for value in model.inputs}
     for name, axis in given.items():
         if name not in ranks:
@@ -51,6 +65,8 @@ def find_batch(model: Graph, given: Mapping[str, int]) -> dict[str, int]:
     if not shapes:
         raise PassRefused(None, "no batch axis found: no input is a tensor with a known axis")
     axes = {v: n for v in shapes if (n := _anchored_axis(model, v)) is not None}
+    if not axes and not guess:
+        axes = _outermost_reaching(model, [*shapes])
     lead = max(axes or shapes, key=lambda value: len(shapes[value]))
     size = shapes[lead][axes.setdefault(lead, 0)]
     found = {}
@@ -76,11 +92,11 @@ class FindBatch(_BatchPass):
     properties = PassProperty.ESSENTIAL
 
     def run_on_model(self, model: Graph) -> bool:
-        inputs = find_batch(model, self.axes)
+        inputs = find_batch(model, self.axes, guess=False)
         places: dict[Value, Place] = {}
         for value in model.inputs:
             if value.name in inputs:
-                places |= _followed(model, {value: inputs[value.name]}).places
+                places |= followed(model, {value: inputs[value.name]}).places
         outputs = {value.name: places[value].axis for value in model.outputs if value in places}
         self.context.recorder.results[self.name] = {"inputs": {**inputs}, "outputs": {**outputs}}
         ports = [value for value in (*model.inputs, *model.outputs) if value in places]

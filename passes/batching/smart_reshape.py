@@ -10,17 +10,16 @@ from graphmill.ir import Const, Declared, Graph, Node, Tensor
 from graphmill.ir.dims import product, static
 from graphmill.ir.inference import infer_shapes
 from graphmill.passes import ModelPass, PassProperty, PassRefused, Relation, register
+from graphmill.passes.batching.expansions import Expansions
+from graphmill.passes.batching.resized import Resized
 from graphmill.passes.interface.names import nearest
 from graphmill.passes.interface.shapes import SetInputShapes, Size, proved_sizes
-from graphmill.runtime.errors import RunError
-from graphmill.runtime.interface import Interface
-from graphmill.runtime.recording import Run
 
 
 @register
 @dataclass(kw_only=True)
 class SmartReshape(ModelPass):
-    """Free hard-coded Reshape targets and Resize sizes, then give the inputs other shapes."""
+    """Free hard-coded targets, sizes and initial states, then give the inputs other shapes."""
 
     properties = PassProperty.CHANGES_INTERFACE
 
@@ -38,10 +37,16 @@ class SmartReshape(ModelPass):
             if ranks[name] != len(sizes):
                 raise PassRefused(None, f'input "{name}" does not have {len(sizes)} axes')
         nodes = [node for node in model.nodes() if not self.transformation_callback(node)]
-        freed = [node for node in nodes if _free_reshape(node) or _free_resize(node)]
+        freed = self._free(model, nodes)
         if self.shapes:
             self._resize(model)
-        return bool(freed or self.shapes)
+        return freed or bool(self.shapes)
+
+    def _free(self, model: Graph, nodes: list[Node]) -> bool:
+        expansions = Expansions(model, self)
+        expanded = [node for node in nodes if expansions.free(node)]
+        freed = [node for node in nodes if _free_reshape(node) or _free_resize(node)]
+        return bool(expanded or freed)
 
     def _resize(self, model: Graph) -> None:
         model.set_inputs(
@@ -67,7 +72,7 @@ class SmartReshape(ModelPass):
         )
 
     def relation(self) -> Relation:
-        return _Resized(self.shapes)
+        return Resized(self.shapes, lambda model: self._free(model, list(model.nodes())))
 
 
 def _free_reshape(node: Node) -> bool:
@@ -112,30 +117,3 @@ def _set_constant(node: Node, old_slot: int, slot: int, tensor: Tensor) -> None:
     node.set_inputs([*node.inputs[:slot], node.graph.constant(tensor, "sizes")])
     if old is not None and not old.is_used:
         old.graph.initializers.pop(old, None)
-
-
-@dataclass(frozen=True)
-class _Resized(Relation):
-    """The result is its source at the old shapes, where it still takes them."""
-
-    shapes: dict[str, tuple[Size, ...]]
-
-    def interface(self, before: Interface) -> Interface:
-        inputs = (
-            replace(s, declared=replace(s.declared, dims=self.shapes.get(s.name, s.declared.dims)))
-            for s in before.inputs
-        )
-        return replace(before, inputs=tuple(inputs))
-
-    def convert(self, runs: list[Run]) -> list[Run]:
-        fitting = [run for run in runs if self._fits(run)]
-        if not fitting:
-            raise RunError("it does not take the new shapes; leave them dynamic to verify")
-        return fitting
-
-    def _fits(self, run: Run) -> bool:
-        return all(
-            not isinstance(size, int) or size == actual
-            for name, sizes in self.shapes.items()
-            for size, actual in zip(sizes, np.asarray(run.sample.get(name)).shape, strict=False)
-        )
