@@ -19,8 +19,8 @@ ROOT = Path(__file__).parents[2]
 # The class, the name, and the tests of what the pass promises.
 TABLE = """
 CommonOptimizations common-optimizations conv_batchnorm_identity_relu_gives_two_nodes
-ConvertOpSet1ToLegacy convert-to-legacy an_old_version_is_reached
-    an_operator_without_a_legacy_form_is_refused_by_name
+ConvertOpSet1ToLegacy convert-to-legacy an_encoder_layer_runs_at_opset_11
+    convert_to_legacy_names_all_that_it_refuses
 ConvertOpSet2ToOpSet1 lower-to-opset13 newer_operators_are_written_out
 ConvertOpSet3ToOpSet2 lower-to-opset17 newer_operators_are_written_out
 ConvertPrecision convert-precision with_int32_the_target_of_a_reshape_stays_int64
@@ -39,7 +39,7 @@ SharedShapeOf shared-shape-of equal_shapes_are_read_once
 SharedSqueeze shared-squeeze squeezes_merge_however_their_axes_are_written
 SharedStridedSliceEraser shared-strided-slice-eraser slices_are_shared_if_their_clamped_bounds_agree
 ShrinkWeights shrink-weights group_and_target_follow
-SmartReshape smart-reshape a_pooled_classifier_takes_larger_images
+SmartReshape smart-reshape a_pooled_classifier_of_224_pixels_is_verified_at_320
 StridedSliceOptimization strided-slice-optimization all_three_cases_end_as_one_split
 UnrollIf unroll-if nested_ifs_with_clashing_names_vanish
 UnrollTensorIterator unroll-tensor-iterator each_iteration_gets_a_copy loops_that_stay
@@ -58,7 +58,7 @@ PropagatePrecisions propagate-precisions a_restriction_reaches_every_quantizer_b
 PropagateSharedValue propagate-shared-value a_value_is_shared_across_the_tables
 AssignRegisters assign-registers a_chain_of_ten_relus_needs_two_buffers
 EnumerateNodes enumerate-nodes a_captured_producer_comes_before_the_body
-ChangePlaceholderTypes change-placeholder-types inputs_are_retyped
+ChangePlaceholderTypes change-placeholder-types token_ids_become_int32_unless_told_otherwise
 ConstantFolding constant-folding constants_shapes_and_integer_arithmetic_fold a_blowup_stays
     only_full_folding_adds_floats
 ConvertCompressedOnlyToLegacy convert-compressed-only-to-legacy no_weight_cast_is_left
@@ -68,7 +68,7 @@ GraphRewrite graph-rewrite chained_rules_finish_in_one_call
 Hash hash the_hash_is_the_caches_and_equal_across_processes
     the_hash_sees_one_bit_and_can_ignore_names
 LowLatency2 low-latency2 calls_on_pieces_equal_one_on_the_whole
-MOCLegacyTransformations moc-legacy-transformations inputs_are_retyped
+MOCLegacyTransformations moc-legacy-transformations bytes_and_their_cast_become_a_float_input
 MakeStateful make-stateful an_accumulator_counts_and_starts_again
 MarkPrecisionSensitiveDivides mark-precision-sensitive-divides a_marked_div_survives_decompose_div
 MarkPrecisionSensitiveSubgraphs mark-precision-sensitive-subgraphs a_size_of_2049_survives
@@ -94,7 +94,7 @@ def test_all_are_listed():
     entries = json.loads(python("-m", "graphmill", "passes", "--json").stdout)
     wanted = {(class_name, name) for class_name, name, *_ in ROWS}
     missing = wanted - {(entry["class"], entry["name"]) for entry in entries}
-    assert not missing
+    assert (len(wanted), missing) == (53, set())
     assert all(find_pass(class_name) is find_pass(name) for class_name, name in wanted)
 
 
