@@ -1,0 +1,1 @@
+"""Importing Circle and TFLite files."""
