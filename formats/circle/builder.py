@@ -1,0 +1,62 @@
+"""The contract of a builder, which turns one operator of a file into nodes."""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from collections.abc import Iterator, Sequence
+from typing import TYPE_CHECKING, ClassVar
+
+if TYPE_CHECKING:
+    from graphmill.formats.circle.emitter import Emitter
+    from graphmill.formats.circle.reading import Operator
+    from graphmill.ir import Value
+
+
+class BuilderBase(ABC):
+    """Stateless: one instance serves all operators of its kind."""
+
+    activation: ClassVar[bool] = False
+    """Whether the options name a fused activation that follows the result."""
+    moves_data: ClassVar[bool] = False
+    """Whether the results are stored values, which get no QuantizeLinear."""
+
+    @abstractmethod
+    def validate(self, node: Operator) -> Iterator[str]:
+        """One sentence for each fault. Without any, building cannot fail."""
+
+    @abstractmethod
+    def emit(self, g: Emitter, node: Operator) -> None:
+        """Stage the nodes, and enrol a value for each output."""
+
+    def subgraphs(self, node: Operator) -> Sequence[int]:
+        """The subgraphs that `emit` builds, whose operators have to be valid too."""
+        return ()
+
+    def _finish(self, g: Emitter, node: Operator, results: Sequence[Value]) -> None:
+        for operand, value in zip(node.outputs, results, strict=True):
+            if self.activation:
+                value = g.activation(value, node.options.int("fused_activation_function"))
+            stored = g.cast(value, operand.dtype) if self.moves_data else g.quantize(value, operand)
+            g.enrol(operand, stored)
+
+
+class Builder(BuilderBase):
+    """For an operator with one output."""
+
+    @abstractmethod
+    def build(self, g: Emitter, node: Operator) -> Value:
+        """The real result, before the fused activation."""
+
+    def emit(self, g: Emitter, node: Operator) -> None:
+        self._finish(g, node, [self.build(g, node)])
+
+
+class MultiOutputBuilder(BuilderBase):
+    """For an operator with any number of outputs, each with its own name and quantization."""
+
+    @abstractmethod
+    def build(self, g: Emitter, node: Operator) -> Sequence[Value]:
+        """One value for each output."""
+
+    def emit(self, g: Emitter, node: Operator) -> None:
+        self._finish(g, node, self.build(g, node))

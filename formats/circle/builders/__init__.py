@@ -1,0 +1,1 @@
+"""The builders by family. The default registry imports every module here."""
