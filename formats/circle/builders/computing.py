@@ -28,6 +28,8 @@ class Types:
 _FLOATS = frozenset(dtype for dtype in DType if dtype.is_float)
 _WIDER = {
     DType.BOOL: DType.UINT8,
+    DType.INT4: DType.INT32,
+    DType.UINT4: DType.INT32,
     DType.INT8: DType.INT32,
     DType.UINT8: DType.INT32,
     DType.INT16: DType.INT32,
@@ -41,7 +43,7 @@ INDICES = Types("int32 or int64", frozenset({DType.INT32, DType.INT64}))
 REALS = Types("a float or quantized", _FLOATS)
 SHORT_REALS = Types("a float of at most 32 bits, or quantized", _FLOATS - {DType.DOUBLE})
 NUMBERS = Types(
-    "a float, int64 or an integer of 8 to 32 bits",
+    "a float, int64 or an integer of at most 32 bits",
     REALS.members | INDICES.members | (_WIDER.keys() - BOOLS.members),
 )
 NUMBERS_OR_BOOLS = Types(f"bool, {NUMBERS.phrase}", NUMBERS.members | BOOLS.members)

@@ -1,10 +1,6 @@
 import numpy as np
 import pytest
-from circle_files import (
-    T,
-    check_operator,
-    refusal,
-)
+from circle_files import Op, Subgraph, T, check_model, check_operator, refusal
 
 
 @pytest.mark.parametrize(
@@ -112,3 +108,16 @@ def test_a_dynamic_size_broadcasts():
 )
 def test_refusals(name, inputs, output, fault):
     assert fault in refusal(name, inputs, [output])
+
+
+def test_maximum_of_four_bit_tensors():
+    x, y = T((3,)), T((3,))
+    a, largest = (T((3,), "int4", scale=0.5) for _ in range(2))
+    floor = T((), "int4", data=-2, scale=0.5)
+    operators = [
+        Op("QUANTIZE", [x], [a]),
+        Op("MAXIMUM", [a, floor], [largest]),
+        Op("DEQUANTIZE", [largest], [y]),
+    ]
+    main = Subgraph(operators, [x], [y])
+    check_model(main, feeds=[[-3, 0, 2.5]], expected=lambda x: np.maximum(x, -1))
