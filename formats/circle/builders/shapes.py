@@ -1,0 +1,93 @@
+"""Operators that read a shape, or make a tensor from a few numbers."""
+
+from collections.abc import Iterator
+
+from graphmill.formats.circle.builder import Builder
+from graphmill.formats.circle.builders.movement import (
+    negative_faults,
+    scalar,
+    single_faults,
+    type_faults,
+    vector_faults,
+)
+from graphmill.formats.circle.emitter import Emitter
+from graphmill.formats.circle.reading import Operator
+from graphmill.formats.circle.registry import builder
+from graphmill.ir import DType, Tensor, Value
+
+
+@builder("SHAPE")
+class Shape(Builder):
+    moves_data = True
+
+    def validate(self, node: Operator) -> Iterator[str]:
+        yield from _measuring_faults(node)
+
+    def build(self, g: Emitter, node: Operator) -> Value:
+        return g.op.Shape(g.stored(node, 0))
+
+
+@builder("RANK")
+class Rank(Builder):
+    moves_data = True
+
+    def validate(self, node: Operator) -> Iterator[str]:
+        yield from _measuring_faults(node)
+
+    def build(self, g: Emitter, node: Operator) -> Value:
+        return g.op.Size(g.op.Shape(g.stored(node, 0)))
+
+
+@builder("FILL")
+class Fill(Builder):
+    """The shape is input 0 and the value input 1."""
+
+    moves_data = True
+
+    def validate(self, node: Operator) -> Iterator[str]:
+        if faults := list(node.expect(inputs=2, outputs=1)):
+            yield from faults
+            return
+        yield from vector_faults(node, 0)
+        yield from negative_faults(node, 0, "a size")
+        yield from single_faults(node, 1)
+        yield from type_faults(node, 1)
+
+    def build(self, g: Emitter, node: Operator) -> Value:
+        return g.op.Expand(scalar(g, g.stored(node, 1)), g.index(node, 0))
+
+
+@builder("RANGE")
+class Range(Builder):
+    def validate(self, node: Operator) -> Iterator[str]:
+        if faults := list(node.expect(inputs=3, outputs=1)):
+            yield from faults
+            return
+        yield from single_faults(node, 0, 1, 2)
+        yield from type_faults(node, 0, 1, 2)
+        if (dtype := node.operand(0).dtype) not in (DType.INT32, DType.INT64, DType.FLOAT):
+            yield f"its inputs are {dtype}; they must be int32, int64 or float"
+        if (delta := node.constant(2)) is not None and not delta.all():
+            yield "the step is 0, so the range never ends"
+
+    def build(self, g: Emitter, node: Operator) -> Value:
+        return g.op.Range(*(scalar(g, g.stored(node, slot)) for slot in range(3)))
+
+
+@builder("ZEROS_LIKE")
+class ZerosLike(Builder):
+    def validate(self, node: Operator) -> Iterator[str]:
+        yield from list(node.expect(inputs=1, outputs=1)) or type_faults(node, 0)
+
+    def build(self, g: Emitter, node: Operator) -> Value:
+        # Not x * 0, which keeps NaN and makes one of infinity.
+        output = node.outputs[0]
+        zero = Tensor.of([0], output.dtype if output.quantization is None else DType.FLOAT)
+        return g.op.ConstantOfShape(g.op.Shape(g.stored(node, 0)), value=zero)
+
+
+def _measuring_faults(node: Operator) -> Iterator[str]:
+    if faults := list(node.expect(inputs=1, outputs=1)):
+        yield from faults
+    elif (dtype := node.outputs[0].dtype) not in (DType.INT32, DType.INT64):
+        yield f"its output is {dtype}; it must be int32 or int64"
