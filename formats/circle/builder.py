@@ -19,6 +19,8 @@ class BuilderBase(ABC):
     """Whether the options name a fused activation that follows the result."""
     moves_data: ClassVar[bool] = False
     """Whether the results are stored values, which get no QuantizeLinear."""
+    takes_handles: ClassVar[bool] = False
+    """Whether an input or output may be the handle of a resource variable."""
 
     @abstractmethod
     def validate(self, node: Operator) -> Iterator[str]:
@@ -27,10 +29,6 @@ class BuilderBase(ABC):
     @abstractmethod
     def emit(self, g: Emitter, node: Operator) -> None:
         """Stage the nodes, and enrol a value for each output."""
-
-    def subgraphs(self, node: Operator) -> Sequence[int]:
-        """The subgraphs that `emit` builds, whose operators have to be valid too."""
-        return ()
 
     def _finish(self, g: Emitter, node: Operator, results: Sequence[Value]) -> None:
         for operand, value in zip(node.outputs, results, strict=True):

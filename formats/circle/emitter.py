@@ -60,12 +60,12 @@ class Emitter(Builder):
         return self.shared.constants[operand]
 
     def stored(self, node: Operator, slot: int) -> Value | Absent:
-        operand = _operand(node, slot)
+        operand = node.input(slot)
         return None if operand is None else self.value(operand)
 
     def input(self, node: Operator, slot: int) -> Value | Absent:
         """The real values of an input."""
-        operand = _operand(node, slot)
+        operand = node.input(slot)
         return None if operand is None else self.dequantize(self.value(operand), operand)
 
     def index(self, node: Operator, slot: int) -> Value:
@@ -179,10 +179,6 @@ def describe(node: Operator) -> str:
     """How faults and warnings name an operator."""
     name = f'CUSTOM "{node.custom_name}"' if node.name == "CUSTOM" else node.name
     return f"subgraph {node.subgraph.index}, operator {node.index} ({name})"
-
-
-def _operand(node: Operator, slot: int) -> Operand | None:
-    return node.inputs[slot] if slot < len(node.inputs) else None
 
 
 def _declared(value: Value) -> Declared:

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from importlib.metadata import version
 from pathlib import Path
 
-from graphmill.formats.circle.checks import find_faults, reachable, summary
+from graphmill.formats.circle.checks import find_faults, interface_faults, reachable, summary
 from graphmill.formats.circle.emitter import Emitter, Shared
 from graphmill.formats.circle.quantization import opset_for
 from graphmill.formats.circle.reading import File, Operand, Signature, Subgraph, read_file
@@ -41,9 +41,11 @@ def import_file(
     registry = registry or default_registry()
     chosen = choose_signature(file, signature, path.name)
     main = file.subgraphs[chosen.subgraph if chosen else 0]
-    subgraphs = reachable(file, main, registry)
+    subgraphs = reachable(file, main)
     if faults := find_faults(subgraphs, registry):
         raise ModelError(f"{path.name}: {summary(faults)}")
+    if reasons := list(interface_faults(main)):
+        raise ModelError(f"{path.name}: {'; '.join(reasons)}")
 
     model = Graph(_header(file, subgraphs), main.name or "main")
     shared = Shared(registry, States(model))

@@ -4,8 +4,6 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING
 
-import numpy as np
-
 from graphmill.ir import DType, Value
 from graphmill.ir.builder import Builder
 
@@ -17,7 +15,7 @@ _QUANTIZED = {DType.INT8, DType.UINT8, *_NEED_OPSET_21}
 
 
 def opset_for(operand: Operand) -> int:
-    if operand.dtype.bits < 8:
+    if operand.dtype in (DType.INT4, DType.UINT4):
         return 21
     q = operand.quantization
     return 21 if q is not None and (q.block_size or operand.dtype in _NEED_OPSET_21) else 18
@@ -26,9 +24,7 @@ def opset_for(operand: Operand) -> int:
 def dequantize(g: Builder, stored: Value, operand: Operand) -> Value:
     if (q := operand.quantization) is None:
         return stored
-    if operand.dtype is DType.INT32 and not q.zero_point.any():
-        return _convert(g, "DequantizeLinear", stored, operand)
-    if operand.dtype in _QUANTIZED:
+    if operand.dtype in _QUANTIZED or (operand.dtype is DType.INT32 and not q.zero_point.any()):
         return _convert(g, "DequantizeLinear", stored, operand)
     # ONNX cannot dequantize the int64 bias of a 16-bit model.
     scale, zero_point = _broadcast(g, operand)
@@ -48,15 +44,13 @@ def quantize(g: Builder, real: Value, operand: Operand) -> Value:
 def _convert(g: Builder, op: str, value: Value, operand: Operand) -> Value:
     q = operand.quantization
     assert q is not None
-    per_tensor = q.scale.size == 1 and not q.block_size
-    shape = () if per_tensor else q.scale.shape
-    points = q.zero_point.reshape(shape) if q.zero_point.size == q.scale.size else q.zero_point
+    shape = () if q.per_tensor else q.scale.shape
     return g.node(
         op,
         value,
         g.const(q.scale.reshape(shape), like=DType.FLOAT),
-        g.const(np.broadcast_to(points, shape).astype(operand.dtype.numpy)),
-        axis=None if per_tensor else q.axis,
+        g.const(q.zero_point.reshape(shape).astype(operand.dtype.numpy)),
+        axis=None if q.per_tensor else q.axis,
         block_size=q.block_size or None,
     ).output
 
@@ -65,7 +59,7 @@ def _broadcast(g: Builder, operand: Operand) -> tuple[Value, Value]:
     """The scale and the zero point as floats that line up with the tensor's axes."""
     q = operand.quantization
     assert q is not None
-    shape = () if q.scale.size == 1 else (-1, *[1] * (operand.rank - q.axis - 1))
+    shape = () if q.per_tensor else (-1, *[1] * (operand.rank - q.axis - 1))
     scale, zero_point = (
         g.const(each.reshape(shape), like=DType.FLOAT) for each in (q.scale, q.zero_point)
     )

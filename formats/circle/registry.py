@@ -50,7 +50,7 @@ class Registry:
 
     def find(self, node: Operator) -> BuilderBase | None:
         """A custom operator that has no builder of its own gets that of `CUSTOM`."""
-        own = self.lookup(Custom(node.custom_name or "")) if node.name == "CUSTOM" else None
+        own = self.lookup(Custom(node.custom_name)) if node.name == "CUSTOM" else None
         return own or self.lookup(node.name)
 
 

@@ -32,15 +32,23 @@ class States:
         self.by_key: dict[Hashable, State] = {}
 
     def declare(self, key: Hashable, name: str, like: Operand, first: Tensor | None) -> State:
-        """Without `first`, it starts from stored zeros. Sizes that `like` leaves open can change."""
+        """Without `first`, it starts from stored zeros. Dynamic sizes start as 1."""
         dims = like.shape
         shape = first.shape if first else tuple(1 if size is None else size for size in dims)
-        known = None if None in dims else shape
-        start = Value(self._model, self._model.fresh_name(name or "state"), Type(like.dtype, known))
+        sizes = tuple(self._model.header.fresh_dim() if size is None else size for size in dims)
+        start = Value(self._model, self._model.fresh_name(name or "state"), Type(like.dtype, sizes))
         if first and any(any(chunk) for chunk in first.payload.chunks()):
             start.default = first
         state = self.by_key[key] = State(start, shape, Declared(like.dtype, dims), start)
         return state
+
+    def write(self, key: Hashable, stored: Value, like: Operand) -> None:
+        """A size in which the new value differs from the first becomes dynamic."""
+        state = self.by_key[key]
+        state.current = stored
+        if (dims := state.declared.dims) and len(dims) == like.rank:
+            shared = tuple(a if a == b else None for a, b in zip(dims, like.shape, strict=True))
+            state.declared = Declared(like.dtype, shared)
 
     def read_tensor(self, operand: Operand) -> Value:
         return self._of_tensor(operand).current
