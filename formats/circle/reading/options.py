@@ -22,6 +22,7 @@ _IRREGULAR = {
         "Pool2DOptions": "AVERAGE_POOL_2D L2_POOL_2D MAX_POOL_2D",
         "ReducerOptions": "MEAN SUM REDUCE_ALL REDUCE_ANY REDUCE_MAX REDUCE_MIN REDUCE_PROD",
         "L2NormOptions": "L2_NORMALIZATION",
+        "MaximumMinimumOptions": "MAXIMUM MINIMUM",
         "SequenceRNNOptions": "UNIDIRECTIONAL_SEQUENCE_RNN",
         "RandomOptions": "MULTINOMIAL RANDOM_STANDARD_NORMAL RANDOM_UNIFORM",
         "Conv3DOptions": "CONV_3D_TRANSPOSE",
