@@ -1,0 +1,113 @@
+"""Pools over height and width, and the normalization over neighbouring channels."""
+
+from __future__ import annotations
+
+from abc import abstractmethod
+from collections.abc import Iterator
+
+import numpy as np
+
+from graphmill.formats.circle.builder import Builder
+from graphmill.formats.circle.emitter import Emitter
+from graphmill.formats.circle.reading import Operator
+from graphmill.formats.circle.registry import builder
+from graphmill.formats.circle.sizes import sizes_of, vector
+from graphmill.formats.circle.weights import (
+    real_faults,
+)
+from graphmill.formats.circle.windows import Window
+from graphmill.ir import Value
+from graphmill.ir.builder import Parameter
+
+
+def _window(node: Operator) -> Window:
+    return Window.of(node, (node.options.int("filter_height"), node.options.int("filter_width")))
+
+
+def _average(g: Emitter, x: Value, attributes: dict[str, Parameter], pads: Value | None) -> Value:
+    """The mean of the part of each window that lies on the image."""
+    if pads is None:
+        return g.op.AveragePool(x, count_include_pad=0, **attributes)
+    ones = g.op.Expand(g.const(1, like=x), vector(g, 1, 1, g.op.Shape(x, start=2)))
+    mean, share = (g.op.AveragePool(g.op.Pad(image, pads), **attributes) for image in (x, ones))
+    return g.op.Div(mean, share)
+
+
+class _Pool(Builder):
+    activation = True
+
+    @abstractmethod
+    def pool(
+        self, g: Emitter, x: Value, attributes: dict[str, Parameter], pads: Value | None
+    ) -> Value:
+        """Pool an NCHW value, with what `Window.attributes` gives."""
+
+    def validate(self, node: Operator) -> Iterator[str]:
+        if faults := list(node.expect(inputs=1, outputs=1, rank=4)):
+            yield from faults
+            return
+        yield from real_faults(node, 0)
+        yield from _window(node).faults_on(node.operand(0).shape[1:3])
+
+    def build(self, g: Emitter, node: Operator) -> Value:
+        x = g.input(node, 0)
+        attributes, pads = _window(node).attributes(g, sizes_of(g, x, node.operand(0))[1:3])
+        return g.to_nhwc(self.pool(g, g.to_nchw(x), attributes, pads))
+
+
+@builder("AVERAGE_POOL_2D")
+class AveragePool2D(_Pool):
+    """AveragePool"""
+
+    def pool(
+        self, g: Emitter, x: Value, attributes: dict[str, Parameter], pads: Value | None
+    ) -> Value:
+        return _average(g, x, attributes, pads)
+
+
+@builder("L2_POOL_2D")
+class L2Pool2D(_Pool):
+    """Mul, AveragePool, Sqrt"""
+
+    def pool(
+        self, g: Emitter, x: Value, attributes: dict[str, Parameter], pads: Value | None
+    ) -> Value:
+        # The root of the mean square, where LpPool takes that of the sum.
+        return g.op.Sqrt(_average(g, g.op.Mul(x, x), attributes, pads))
+
+
+@builder("MAX_POOL_2D")
+class MaxPool2D(_Pool):
+    """MaxPool"""
+
+    def pool(
+        self, g: Emitter, x: Value, attributes: dict[str, Parameter], pads: Value | None
+    ) -> Value:
+        return g.op.MaxPool(x if pads is None else g.op.Pad(x, pads, -np.inf), **attributes)
+
+
+@builder("LOCAL_RESPONSE_NORMALIZATION")
+class LocalResponseNormalization(Builder):
+    """LRN"""
+
+    def validate(self, node: Operator) -> Iterator[str]:
+        if faults := list(node.expect(inputs=1, outputs=1, rank=4)):
+            yield from faults
+            return
+        yield from real_faults(node, 0)
+        if (radius := node.options.int("radius")) < 0:
+            yield f"radius is {radius}; it must be at least 0"
+        for name in ("alpha", "beta"):
+            if not (setting := node.options.float(name)) > 0:
+                yield f"{name} is {setting:g}; it must be above 0"
+
+    def build(self, g: Emitter, node: Operator) -> Value:
+        size = 2 * node.options.int("radius") + 1
+        y = g.op.LRN(
+            g.to_nchw(g.input(node, 0)),
+            size=size,
+            alpha=node.options.float("alpha") * size,  # ONNX divides it by the size.
+            beta=node.options.float("beta"),
+            bias=node.options.float("bias"),
+        )
+        return g.to_nhwc(y)

@@ -1,0 +1,46 @@
+import pytest
+from circle_files import T, check_operator, refusal
+from circle_images import SAME, VALID, image, slid, weights, window
+
+
+@pytest.mark.parametrize("name", ["AVERAGE_POOL_2D", "MAX_POOL_2D", "L2_POOL_2D"])
+@pytest.mark.parametrize(
+    ("padding", "strides", "dynamic"),
+    [(SAME, (2, 1), False), (VALID, (1, 2), False), (SAME, (2, 2), True), (SAME, (7, 5), True)],
+)
+def test_padding_does_not_count(name, padding, strides, dynamic):
+    x = weights(2, 8, 5, 3) - 1  # All negative, so that zeros would win a maximum.
+    y = image((2, *slid((8, 5), (3, 2), padding, strides), 3), dynamic)
+    options = window(padding, strides, filter_height=3, filter_width=2)
+    check_operator(name, [image(x.shape, dynamic)], [y], options, feeds=[x])
+
+
+@pytest.mark.parametrize("name", ["AVERAGE_POOL_2D", "MAX_POOL_2D"])
+@pytest.mark.parametrize("dtype", ["int8", "uint8"])
+def test_quantized_pool_with_an_activation(name, dtype):
+    x, y = (T((1, size, size, 2), dtype, scale=0.06, zero_point=30) for size in (6, 3))
+    options = window(SAME, (2, 2), filter_height=3, filter_width=3, fused_activation_function=3)
+    check_operator(name, [x], [y], options)
+
+
+LRN = {"radius": 2, "bias": 0.7, "alpha": 0.3, "beta": 0.6}
+
+
+@pytest.mark.parametrize("radius", [0, 2, 9])
+def test_lrn_sums_where_onnx_averages(radius):
+    options = {**LRN, "radius": radius}
+    check_operator("LOCAL_RESPONSE_NORMALIZATION", [T((2, 3, 2, 7))], [T((2, 3, 2, 7))], options)
+
+
+@pytest.mark.parametrize(
+    ("name", "options", "reason"),
+    [
+        ("MAX_POOL_2D", window(), "the window is 0 by 0"),
+        ("L2_POOL_2D", window(VALID, filter_height=5, filter_width=1), "does not fit"),
+        ("LOCAL_RESPONSE_NORMALIZATION", {**LRN, "alpha": 0}, "alpha is 0"),
+        ("LOCAL_RESPONSE_NORMALIZATION", {**LRN, "beta": -1}, "beta is -1"),
+        ("LOCAL_RESPONSE_NORMALIZATION", {**LRN, "radius": -1}, "radius is -1"),
+    ],
+)
+def test_refusals(name, options, reason):
+    assert reason in refusal(name, [T((1, 4, 4, 2))], [T((1, 4, 4, 2))], options)
