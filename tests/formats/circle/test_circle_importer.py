@@ -22,7 +22,7 @@ from graphmill.formats.circle.builder import Builder
 from graphmill.formats.circle.importer import METADATA_KEY
 from graphmill.formats.circle.registry import Custom, Registry, default_registry
 from graphmill.ir.state import read_pairs
-from graphmill.ir.validation import validate
+from graphmill.ir.validation import find_faults
 
 
 def add(x, y, z, **options):
@@ -55,7 +55,7 @@ def test_inner_values_keep_their_names_and_the_graph_is_sound():
     x, inner, y = T((2,)), T((2,), name="inner"), T((2,))
     model = imported(model_file(Subgraph([add(x, x, inner), add(inner, x, y)], [x], [y])))
     assert model.nodes()[0].output.name == "inner"
-    validate(model)
+    assert not find_faults(model)
 
 
 def test_each_dynamic_size_has_its_own_name():
