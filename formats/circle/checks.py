@@ -2,19 +2,17 @@
 
 from __future__ import annotations
 
-from collections import Counter
-from collections.abc import Iterator
+import math
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 
 from graphmill.formats.circle.builder import BuilderBase
 from graphmill.formats.circle.builders.custom import UnknownCustom
 from graphmill.formats.circle.emitter import describe
-from graphmill.formats.circle.reading import File, Operator, Subgraph
+from graphmill.formats.circle.reading import File, Operand, Operator, Subgraph
 from graphmill.formats.circle.registry import Registry
-from graphmill.ir import ModelError
 
-_MAX_NESTING = 16
-_MAX_COPIED = 200_000
+_MAX_VARIABLE_SIZE = 1 << 28
 _REFUSED_ACTIVATIONS = {4: "TANH", 5: "SIGN_BIT"}
 
 
@@ -28,34 +26,21 @@ class Fault:
 
 
 def reachable(file: File, main: Subgraph) -> list[Subgraph]:
-    """This subgraph, and all that its operators run.
-
-    Each use of a subgraph becomes a copy, so a small file could ask for an endless model.
-    """
-    found, level, copied = {main: None}, Counter([main]), 0
-    for _ in range(_MAX_NESTING + 1):
-        below: Counter[Subgraph] = Counter()
-        for subgraph, uses in level.items():
-            for node in subgraph.operators:
-                # The condition of a While is built twice.
-                for index in node.called + node.called[: node.name == "WHILE"]:
-                    below[file.subgraphs[index]] += uses
-        if not below:
-            return list(found)
-        copied += sum(uses * (1 + len(each.operators)) for each, uses in below.items())
-        if copied > _MAX_COPIED:
-            raise ModelError(
-                f"{file.path.name}: its control flow expands to over {_MAX_COPIED} operators"
-            )
-        found |= dict.fromkeys(below)
-        level = below
-    raise ModelError(f"{file.path.name}: its control flow nests more than {_MAX_NESTING} deep")
+    """This subgraph, and all that its operators run."""
+    found, seen = [main], {main.index}
+    for subgraph in found:
+        for node in subgraph.operators:
+            for index in () if node.options.fault else node.called:
+                if index not in seen:
+                    seen.add(index)
+                    found.append(file.subgraphs[index])
+    return found
 
 
 def interface_faults(main: Subgraph) -> Iterator[str]:
-    if not main.outputs and not main.operators:
-        yield f"subgraph {main.index} is empty"
-    for operand in dict.fromkeys([*main.inputs, *main.outputs]):
+    operands = dict.fromkeys([*main.inputs, *main.outputs])
+    yield from _oversized(operands)
+    for operand in operands:
         if operand.fault:
             yield operand.fault
         elif operand.is_resource:
@@ -98,6 +83,14 @@ def _reasons(node: Operator, builder: BuilderBase | None) -> Iterator[str]:
     if handles and not builder.takes_handles:
         yield f"{handles[0]} is a variable's handle, which this operator cannot take"
         return
+    yield from _oversized([*node.inputs, *node.outputs])
     yield from builder.validate(node)
     if builder.activation and not 0 <= (code := node.options.int("fused_activation_function")) <= 3:
         yield f"the fused activation {_REFUSED_ACTIVATIONS.get(code, code)} is not supported"
+
+
+def _oversized(operands: Iterable[Operand | None]) -> Iterator[str]:
+    """No bytes of the file back a variable, yet its first value has to be allocated."""
+    for each in operands:
+        if each and each.is_variable and math.prod(filter(None, each.shape)) > _MAX_VARIABLE_SIZE:
+            yield f"the variable {each} has more than {_MAX_VARIABLE_SIZE} elements"

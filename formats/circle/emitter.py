@@ -10,8 +10,8 @@ import numpy as np
 
 from graphmill.formats.circle import quantization
 from graphmill.formats.circle.states import States
-from graphmill.ir import Const, Declared, DType, Graph, Node, Port, Type, Value
-from graphmill.ir.builder import Builder
+from graphmill.ir import Const, Declared, DType, Graph, ModelError, Node, Port, Type, Value
+from graphmill.ir.builder import Builder, NotExpressible
 
 if TYPE_CHECKING:
     from graphmill.formats.circle.reading import Operand, Operator, Subgraph
@@ -162,7 +162,10 @@ class Emitter(Builder):
         assert builder is not None, "validation comes first"
         self._place = describe(node)
         self._hint = next((out.name for out in node.outputs if out.name), node.name.lower())
-        builder.emit(self, node)
+        try:
+            builder.emit(self, node)
+        except NotExpressible as reason:
+            raise ModelError(f"{node.file.path.name}: {self._place}: {reason}") from reason
         self.flush()
 
     def flush(self) -> None:

@@ -13,9 +13,10 @@ from graphmill.formats.circle.quantization import opset_for
 from graphmill.formats.circle.reading import File, Operand, Signature, Subgraph, read_file
 from graphmill.formats.circle.registry import Registry, default_registry
 from graphmill.formats.circle.states import States
-from graphmill.ir import Const, Declared, Graph, Header, ModelError, Port, Type, Value, editing
+from graphmill.ir import Const, Declared, Graph, Header, ModelError, Port, Value, editing
 from graphmill.ir.inference import infer_shapes
 from graphmill.ir.inference.interface import type_inputs
+from graphmill.ir.interface import required_declaration
 from graphmill.ir.state import StatePair, write_pairs
 
 METADATA_KEY = "graphmill.tflite"
@@ -55,6 +56,8 @@ def import_file(
             + ", ".join(f'"{key}"' for key in others)
         )
     _build(Emitter(model, shared, "output"), main, chosen)
+    if not model.outputs:
+        raise ModelError(f"{path.name}: subgraph {main.index} has no outputs")
     _remove_unused(model)
     _describe(model, file, main, chosen)
     model.header.source_bytes = sum(
@@ -137,15 +140,16 @@ def _dims(name: str, shape: Sequence[int | None]) -> tuple[int | str, ...]:
 
 def _declare_outputs(model: Graph, main: Subgraph) -> None:
     """The file's shapes are only hints, so they serve only where inference finds no rank."""
-    ports = list(model.output_ports)
-    for slot, operand in enumerate(main.outputs):
-        if (value := ports[slot].value).shape is None:
-            value.type = Type(operand.dtype)
-            ports[slot] = Port(value, Declared(operand.dtype, (None,) * operand.rank))
-    for slot in range(-1, len(main.outputs) - len(ports) - 1, -1):
-        if ports[slot].value.shape is None:
-            ports[slot] = Port(ports[slot].value, model.input_ports[slot].declared)
-    model.set_outputs(ports)
+    hints: list[Declared | None] = [
+        Declared(operand.dtype, (None,) * operand.rank) for operand in main.outputs
+    ]
+    hints += [port.declared for port in model.input_ports[len(main.inputs) :]]
+    model.set_outputs(
+        [
+            Port(port.value, hint if port.value.shape is None else required_declaration(port))
+            for port, hint in zip(model.output_ports, hints, strict=True)
+        ]
+    )
 
 
 def _remove_unused(model: Graph) -> None:

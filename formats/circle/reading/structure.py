@@ -36,7 +36,9 @@ def check_calls(subgraphs: list[Subgraph]) -> None:
     calls: dict[int, list[int]] = {subgraph.index: [] for subgraph in subgraphs}
     for subgraph in subgraphs:
         for node in subgraph.operators:
-            for index in node.called if not node.options.fault else ():
+            # The condition of a While is copied twice: before the loop, and into its body.
+            again = node.called[:1] if node.name == "WHILE" else ()
+            for index in node.called + again if not node.options.fault else ():
                 with place(f"subgraph {subgraph.index}: operator {node.index} ({node.name})"):
                     calls[subgraph.index].append(pick(subgraphs, index, "subgraph").index)
     try:

@@ -36,7 +36,7 @@ def names(values):
 def test_an_output_can_be_an_input_a_constant_or_another_output():
     x, y, c = T((2,), name="x"), T((2,), name="y"), T((2,), data=[1, 2], name="c")
     graph = Subgraph([add(x, c, y)], [x], [y, x, c, y])
-    check_model(graph, expected=lambda x: [x + np.float32([1, 2]), x, [1, 2], x + [1, 2]])
+    check_model(graph, expected=lambda x: [x + c.data, x, c.data, x + c.data])
     assert names(imported(model_file(graph)).outputs) == ["y", "x_2", "c", "y_2"]
 
 
@@ -186,3 +186,13 @@ def test_scales_per_channel(dtype):
     content = operator_file("MUL", [w, T((2, 2), variable=True)], [T((2, 2))])
     [[y]] = run_imported(content, [[]], registry=child_registry("MUL"))
     np.testing.assert_array_equal(y, [[0.5, -1], [6, 8]])
+
+
+def test_a_model_needs_an_output():
+    assert "has no outputs" in file_refusal(model_file(Subgraph([], [T((2,))], [])))
+
+
+def test_a_huge_variable_is_refused_before_it_is_allocated():
+    state = T((1 << 20, 1 << 20), "int8", scale=1, zero_point=1, variable=True)
+    assert "has more than" in refusal("ADD", [state, state], [T((1,), "int8", scale=1)])
+    assert "has more than" in file_refusal(model_file(Subgraph([], [], [state])))

@@ -30,7 +30,7 @@ def test_branches_capture_their_inputs_and_may_return_them_or_constants(taken):
 def test_if_needs_one_bool_and_branches_that_fit():
     message = file_refusal(model_file(*branches(T((2,), "bool"), "int32")))
     assert "input 0 must be one bool" in message
-    assert 'the "else" branch takes (int32); it must be (float32)' in message
+    assert 'the "else" branch takes (int32); it must be (float)' in message
 
 
 def loop(step, carried=lambda: T((2,)), count=()):
@@ -98,4 +98,4 @@ def test_control_flow_nests():
 
 
 def test_a_small_file_cannot_ask_for_an_endless_model():
-    assert "expands to over" in file_refusal(model_file(*nested(12, 3)))
+    assert "expand to" in file_refusal(model_file(*nested(12, 3)))

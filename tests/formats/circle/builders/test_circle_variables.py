@@ -93,7 +93,7 @@ def test_a_read_needs_a_value():
 
 def test_a_variable_keeps_its_type():
     content = model_file(accumulator(), initializer(np.int32([1, 2])))
-    assert '"total" holds int32, not float32' in file_refusal(content)
+    assert '"total" holds int32, not float' in file_refusal(content)
 
 
 def test_call_once_may_only_assign_constants():
