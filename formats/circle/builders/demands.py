@@ -80,7 +80,7 @@ def spelled(shape: Sizes) -> str:
 
 
 def widened(g: Emitter, value: Value) -> Value:
-    """The value in a type for which onnxruntime has Where, TopK and ScatterND."""
+    """The value in a type for which onnxruntime has Where, TopK and the scatters."""
     if value.dtype is DType.UINT32:
         return g.cast(value, DType.INT64)
     return g.cast(value, DType.INT32) if value.dtype in _NARROW else value

@@ -143,8 +143,16 @@ class MatrixSetDiag(Builder):
 
 
 def _summed_into(g: Emitter, shape: Value, indices: Value, updates: Value) -> Value:
-    zeros = g.op.Expand(g.const(0, like=updates.dtype), shape)
-    return g.op.ScatterND(zeros, indices, updates, reduction="add")
+    """ScatterND with `reduction="add"` on zeros, spelled with ScatterElements.
+
+    The threads of onnxruntime's ScatterND race at a repeated index, and lose updates.
+    """
+    size = g.op.ReduceProd(shape)
+    positions = g.op.Reshape(_count_to(g, size), shape, allowzero=1)
+    targets = g.op.Reshape(g.op.GatherND(positions, indices), [-1])
+    zeros = g.op.Expand(g.const(0, like=updates.dtype), size)
+    sums = g.op.ScatterElements(zeros, targets, g.op.Reshape(updates, [-1]), reduction="add")
+    return g.op.Reshape(sums, shape, allowzero=1)
 
 
 def _count_to(g: Emitter, size: Value) -> Value:

@@ -1,6 +1,6 @@
 import numpy as np
 import pytest
-from circle_files import T, check_operator, refusal
+from circle_files import T, check_operator, imported, operator_file, refusal
 
 
 def ints(values):
@@ -35,11 +35,19 @@ def test_segment_sum_has_rows_up_to_the_last_id(dtype):
     assert y.tolist() == [[2, 4], [10, 12]]
 
 
-def test_many_updates_of_one_row_all_count():
-    rows = 20_000
-    inputs = [T((rows, 16)), np.zeros(rows, np.int32)]
-    [y] = check_operator("SEGMENT_SUM", inputs, [T((1, 16))], feeds=[np.ones((rows, 16))])
-    assert (y == rows).all()
+def test_no_segments_give_no_rows():
+    inputs = [T((1, 2), signature=(None, 2)), T((1,), "int32", signature=(None,))]
+    checks = {"feeds": [np.zeros((0, 2)), []], "expected": lambda x, ids: x}
+    check_operator("SEGMENT_SUM", inputs, [T((1, 2), signature=(None, 2))], **checks)
+
+
+def test_sums_avoid_the_kernel_whose_threads_lose_updates():
+    for name, inputs in (
+        ("SEGMENT_SUM", [T((2,)), ints([0, 0])]),
+        ("SCATTER_ND", [ints([[0], [0]]), T((2,)), ints([1])]),
+    ):
+        model = imported(operator_file(name, inputs, [T((1,))]))
+        assert "ScatterND" not in {node.op for node in model.nodes()}
 
 
 @pytest.mark.parametrize(
