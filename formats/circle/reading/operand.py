@@ -32,7 +32,6 @@ class Operand:
     has_rank: bool = False
     is_variable: bool = False
     is_resource: bool = False
-    is_sparse: bool = False
     quantization: Quantization | None = None
     data: Tensor | None = None
     """The dense values of a constant."""
@@ -83,7 +82,6 @@ def _read_operand(index: int, table: Table, buffers: list[Payload], *, is_writte
         has_rank=bool(table.number(8, "B")),
         is_variable=bool(table.number(5, "B")),
         is_resource=kind == "RESOURCE",
-        is_sparse=sparsity is not None,
     )
     buffer = table.number(2, "I")
     stored = pick(buffers, buffer, "buffer") if buffer else Payload(b"")

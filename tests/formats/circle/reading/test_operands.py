@@ -161,7 +161,6 @@ MATRIX = [[1, 0, 2, 3], [0, 4, 0, 0], [0, 0, 5, 0], [0, 0, 0, 6]]
 def test_sparse_rows(operand, kind):
     levels = [dense_level(4), csr_level([0, 3, 4, 5, 6], [0, 2, 3, 1, 2, 3], kind)]
     found = operand(holding(sparse((4, 4), [1, 2, 3, 4, 5, 6], levels, dtype="float16")))
-    assert found.is_sparse
     assert (found.data.dtype, found.data.array().tolist()) == (DType.FLOAT16, MATRIX)
 
 
