@@ -10,7 +10,6 @@ from graphmill.formats.circle.builders.demands import (
     NONE,
     TANH,
     fits,
-    operand,
     real,
     shaped,
     spelled,
@@ -33,7 +32,7 @@ class InstanceNorm(Builder):
         if faults := list(node.expect(inputs=3, outputs=1)):
             yield from faults
             return
-        x = operand(node, 0)
+        x = node.operand(0)
         yield from real(node, {0: "x", 1: "gamma", 2: "beta"})
         if x.rank not in (3, 4):
             yield f"input 0 has rank {x.rank}; it must have 3 or 4"
@@ -42,7 +41,7 @@ class InstanceNorm(Builder):
             yield from _factor_faults(node, index, name, x.shape[3 if x.rank == 4 else 1])
 
     def build(self, g: Emitter, node: Operator) -> Value:
-        is_image = operand(node, 0).rank == 4
+        is_image = node.operand(0).rank == 4
         x = g.to_nchw(g.input(node, 0)) if is_image else g.input(node, 0)
         channels = g.op.Shape(x, start=1, end=2)
         gamma, beta = (g.op.Expand(g.op.Reshape(g.input(node, i), [-1]), channels) for i in (1, 2))
@@ -57,7 +56,7 @@ class RmsNorm(Builder):
             yield from faults
             return
         yield from real(node, {0: "x", 1: "gamma"})
-        [size] = operand(node, 0).shape[-1:] or [None]
+        [size] = node.operand(0).shape[-1:] or [None]
         yield from _factor_faults(node, 1, "gamma", size)
 
     def build(self, g: Emitter, node: Operator) -> Value:
@@ -79,11 +78,11 @@ class Rope(Builder):
         yield from real(node, {0: "x", **tables})
         if node.options.int("mode") != _GPT_NEOX:
             yield "its mode must be GPT_NEOX; ONE has no kernel that defines GPT_J"
-        x = operand(node, 0).shape
+        x = node.operand(0).shape
         if (width := x[-1]) is not None and width % 2:
             yield f"the last axis has {width} elements; it must have an even number"
         for index, name in tables.items():
-            table = operand(node, index).shape
+            table = node.operand(index).shape
             stretched = [None if size == 1 else size for size in table[:-1]] + [*table[-1:]]
             if not table or not fits(stretched, x[-len(table) :]):
                 yield (
@@ -92,7 +91,7 @@ class Rope(Builder):
                 )
 
     def build(self, g: Emitter, node: Operator) -> Value:
-        if any(size != 1 for index in (1, 2) for size in operand(node, index).shape[:-1]):
+        if any(size != 1 for index in (1, 2) for size in node.operand(index).shape[:-1]):
             g.warn("ROPE's tables have several rows: all are used, but ONE reads only the first")
         x = g.input(node, 0)
         first, second = g.node_with_outputs(2, "Split", x, axis=-1, num_outputs=2).outputs
@@ -115,7 +114,7 @@ class Gru(Builder):
             yield "return_sequences is not supported: ONE's kernels give only the last state"
         if node.options.int("fused_activation_function") not in (NONE, TANH):
             yield "the cell's activation must be NONE or TANH"
-        _, batch, features = operand(node, 0).shape
+        _, batch, features = node.operand(0).shape
         if batch != 1:
             yield "its batch, which is axis 1, must be 1"
             return
@@ -132,7 +131,7 @@ class Gru(Builder):
 
     def build(self, g: Emitter, node: Operator) -> Value:
         units, order = _units(node), _gru_weights(node)
-        if operand(node, 1).shape == operand(node, 3).shape:
+        if node.operand(1).shape == node.operand(3).shape:
             g.warn(
                 "GRU's two weights have one shape, and ONE is ambiguous about their order:"
                 " input 3 is taken as the recurrent one, as in its kernels"
@@ -157,17 +156,17 @@ class Gru(Builder):
 
 
 def _units(node: Operator) -> int:
-    shape = operand(node, 5).shape
+    shape = node.operand(5).shape
     return (shape[-1] or 0) if shape else 0
 
 
 def _gru_weights(node: Operator) -> tuple[int, int]:
     """Where the input's and the recurrent weights are. ONE's files have them in both orders."""
-    return (1, 3) if operand(node, 3).shape[-1:] == (_units(node),) else (3, 1)
+    return (1, 3) if node.operand(3).shape[-1:] == (_units(node),) else (3, 1)
 
 
 def _factor_faults(node: Operator, index: int, name: str, size: int | None) -> Iterator[str]:
-    shape = operand(node, index).shape
+    shape = node.operand(index).shape
     count = prod(length or 0 for length in shape)
     if size is not None and None not in shape and count not in (1, size):
         yield f"input {index} ({name}) has {count} elements; it must have 1 or {size}"

@@ -18,13 +18,6 @@ NONE, TANH = 0, 4
 _NARROW = (DType.BOOL, DType.INT8, DType.UINT8, DType.INT16, DType.UINT16)
 
 
-def operand(node: Operator, index: int) -> Operand:
-    """An input that is known to be there."""
-    found = node.inputs[index]
-    assert found is not None
-    return found
-
-
 def present(node: Operator, names: Names) -> Iterator[str]:
     for index, name in names.items():
         if not node.input(index):

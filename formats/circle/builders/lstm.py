@@ -11,7 +11,6 @@ from graphmill.formats.circle.builders.demands import (
     Names,
     holds,
     of_type,
-    operand,
     present,
     real,
     shaped,
@@ -94,7 +93,7 @@ class BidirectionalSequenceLstm(MultiOutputBuilder):
             yield from faults
         elif any(extra and 0 not in extra.shape for extra in node.inputs[39:]):
             yield "auxiliary inputs are not supported"
-        elif merged and not node.options.bool("time_major") and operand(node, 0).shape[0] != 1:
+        elif merged and not node.options.bool("time_major") and node.operand(0).shape[0] != 1:
             yield "merged batch-major outputs need a batch of 1; export it with separate outputs"
         elif faults := list(_cell_faults(node)):
             yield from faults
@@ -112,7 +111,7 @@ class BidirectionalSequenceLstm(MultiOutputBuilder):
 
 
 def _cell_faults(node: Operator) -> Iterator[str]:
-    if operand(node, 0).quantization is not None:
+    if node.operand(0).quantization is not None:
         yield (
             "quantized activations are not supported, since a float cell is far from the"
             " fixed-point one; import the float or the weight-only quantized model"
@@ -139,9 +138,9 @@ def _layer_faults(node: Operator, layer: _Layer) -> Iterator[str]:
         yield from faults
         return
     yield from real(node, required)
-    batch, time, features = operand(node, 0).shape
+    batch, time, features = node.operand(0).shape
     batch = time if node.options.bool("time_major") else batch
-    [units] = operand(node, layer.first).shape[:1] or [None]
+    [units] = node.operand(layer.first).shape[:1] or [None]
     if not units:
         yield f"input {layer.first} must have a fixed number of rows, one for each unit"
         return
@@ -158,7 +157,7 @@ def _swap_time(g: Emitter, node: Operator, x: Value) -> Value:
 
 def _run(g: Emitter, node: Operator, layer: _Layer, x: Value) -> Value:
     """The hidden state of every step. The last states go back into their variables."""
-    variables = [operand(node, index) for index in layer.states]
+    variables = [node.operand(index) for index in layer.states]
     before = [g.variable(variable) for variable in variables]
     run = _clipped_scan if node.options.float("cell_clip") else _lstm
     y, *after = run(g, node, layer, x, before)
@@ -236,7 +235,7 @@ def _joined(g: Emitter, node: Operator, inputs: Names, *more: Value) -> Value:
 
 
 def _units(node: Operator, layer: _Layer) -> int:
-    return operand(node, layer.first).shape[0] or 0
+    return node.operand(layer.first).shape[0] or 0
 
 
 def _has_peepholes(node: Operator, layer: _Layer) -> bool:

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 
 from graphmill.formats.circle.builder import Builder
-from graphmill.formats.circle.builders.demands import of_type, operand, shaped, single, widened
+from graphmill.formats.circle.builders.demands import of_type, shaped, single, widened
 from graphmill.formats.circle.emitter import Emitter
 from graphmill.formats.circle.reading import Operator
 from graphmill.formats.circle.registry import builder
@@ -23,14 +23,14 @@ class OneHot(Builder):
         yield from of_type(node, {0: "the indices", 1: "the depth"}, *_INDEX_TYPES)
         yield from of_type(node, {2: "the on value", 3: "the off value"}, node.outputs[0].dtype)
         yield from single(node, {1: "the depth", 2: "the on value", 3: "the off value"})
-        rank = operand(node, 0).rank + 1
+        rank = node.operand(0).rank + 1
         if not -rank <= (axis := node.options.int("axis")) < rank:
             yield f"axis {axis} is out of range for an output of rank {rank}"
 
     def build(self, g: Emitter, node: Operator) -> Value:
         # ONNX's OneHot counts a negative index from the end; here it matches nothing.
         axis = node.options.int("axis")
-        later_axes = -1 - axis if axis < 0 else operand(node, 0).rank - axis
+        later_axes = -1 - axis if axis < 0 else node.operand(0).rank - axis
         classes = g.op.Reshape(_count_to(g, g.index(node, 1)), [-1] + [1] * later_axes)
         hot = g.op.Equal(g.op.Unsqueeze(g.index(node, 0), [axis]), classes)
         on, off = (g.op.Reshape(widened(g, g.stored(node, index)), []) for index in (2, 3))
@@ -47,7 +47,7 @@ class ScatterNd(Builder):
             return
         yield from of_type(node, {0: "the indices", 2: "the shape"}, *_INDEX_TYPES)
         yield from shaped(node, {2: "the shape"}, [None])
-        indices, shape = operand(node, 0).shape, node.constant(2)
+        indices, shape = node.operand(0).shape, node.constant(2)
         if shape is None or shape.ndim != 1 or not indices or (depth := indices[-1]) is None:
             return
         if depth > shape.size:
@@ -67,7 +67,7 @@ class SegmentSum(Builder):
             yield from faults
             return
         yield from of_type(node, {1: "the segment ids"}, *_INDEX_TYPES)
-        yield from shaped(node, {1: "the segment ids"}, operand(node, 0).shape[:1] or [None])
+        yield from shaped(node, {1: "the segment ids"}, node.operand(0).shape[:1] or [None])
 
     def build(self, g: Emitter, node: Operator) -> Value:
         x, ids = widened(g, g.input(node, 0)), g.index(node, 1)
@@ -89,10 +89,10 @@ class SparseToDense(Builder):
         yield from of_type(node, {2: "the values", 3: "the default"}, node.outputs[0].dtype)
         yield from single(node, {3: "the default"})
         yield from shaped(node, {1: "the shape"}, [None])
-        [rank] = operand(node, 1).shape[:1] or [None]
+        [rank] = node.operand(1).shape[:1] or [None]
         flat: list[list[int | None]] = [[], [None]] if rank in (1, None) else []
         yield from shaped(node, {0: "the indices"}, *flat, [None, rank])
-        yield from shaped(node, {2: "the values"}, [], operand(node, 0).shape[:1] or [1])
+        yield from shaped(node, {2: "the values"}, [], node.operand(0).shape[:1] or [1])
 
     def build(self, g: Emitter, node: Operator) -> Value:
         shape = g.index(node, 1)
@@ -124,7 +124,7 @@ class MatrixSetDiag(Builder):
         if faults := list(node.expect(inputs=2, outputs=1)):
             yield from faults
             return
-        x = operand(node, 0)
+        x = node.operand(0)
         yield from of_type(node, {1: "the diagonal"}, x.dtype)
         if x.rank < 2:
             yield f"input 0 has rank {x.rank}; it must have at least 2"

@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 
 from graphmill.formats.circle.builder import Builder, MultiOutputBuilder
-from graphmill.formats.circle.builders.demands import of_type, operand, shaped, single, widened
+from graphmill.formats.circle.builders.demands import of_type, shaped, single, widened
 from graphmill.formats.circle.emitter import Emitter
 from graphmill.formats.circle.reading import Operator
 from graphmill.formats.circle.registry import builder
@@ -25,7 +25,7 @@ class TopKV2(MultiOutputBuilder):
             return
         yield from of_type(node, {1: "k"}, DType.INT16, DType.INT32, DType.INT64)
         yield from single(node, {1: "k"})
-        k, shape = node.constant(1), operand(node, 0).shape
+        k, shape = node.constant(1), node.operand(0).shape
         size = shape[-1] if shape else None
         if k is not None and k.size == 1 and size is not None and not 0 <= k.item() <= size:
             yield f"k is {k.item()}, but the last axis has {size} elements"
@@ -93,7 +93,7 @@ def _suppression_faults(node: Operator) -> Iterator[str]:
     yield from of_type(node, {2: "the limit"}, DType.INT32, DType.INT64)
     yield from single(node, {2: "the limit", **thresholds})
     yield from shaped(node, {0: "the boxes"}, (None, 4))
-    yield from shaped(node, {1: "the scores"}, operand(node, 0).shape[:1])
+    yield from shaped(node, {1: "the scores"}, node.operand(0).shape[:1])
     if (limit := node.constant(2)) is not None and np.any(limit < 0):
         yield "the limit must not be negative"
 

@@ -7,7 +7,6 @@ from graphmill.formats.circle.builders.demands import (
     TANH,
     holds,
     of_type,
-    operand,
     present,
     real,
     shaped,
@@ -30,28 +29,28 @@ class Svdf(Builder):
         if faults := list(structure) or list(present(node, state)):
             yield from faults
             return
-        if operand(node, 0).quantization is not None:
+        if node.operand(0).quantization is not None:
             yield "quantized activations are not supported; import the float or the hybrid model"
             return
         yield from of_type(node, {0: "the features"}, DType.FLOAT)
         yield from real(node, _FEATURES | _TIME | _BIAS)
         if not 0 <= node.options.int("fused_activation_function") <= TANH:
             yield "its activation must be NONE, RELU, RELU_N1_TO_1, RELU6 or TANH"
-        sizes, rank = operand(node, 2).shape, node.options.int("rank")
+        sizes, rank = node.operand(2).shape, node.options.int("rank")
         if len(sizes) != 2 or not (filters := sizes[0]) or not (memory := sizes[1]):
             yield "input 2 (the time weights) must be a matrix of a fixed size"
         elif rank < 1 or filters % rank:
             yield f"rank is {rank}; it must be positive and divide the {filters} filters"
         else:
-            batch, features = operand(node, 0).shape
+            batch, features = node.operand(0).shape
             yield from shaped(node, _FEATURES, [filters, features])
             yield from shaped(node, _BIAS if _has_bias(node) else {}, [filters // rank])
             yield from holds(node, state, batch, filters * memory)
 
     def build(self, g: Emitter, node: Operator) -> Value:
-        filters, memory = (size or 0 for size in operand(node, 2).shape)
+        filters, memory = (size or 0 for size in node.operand(2).shape)
         rank = node.options.int("rank")
-        state = operand(node, len(node.inputs) - 1)
+        state = node.operand(len(node.inputs) - 1)
         before = g.variable(state)
         older = g.op.Slice(g.op.Reshape(before, [-1, filters, memory]), [1], [memory], [2])
         newest = g.op.Gemm(g.input(node, 0), g.input(node, 1), transB=1)
