@@ -13,15 +13,13 @@ Size: TypeAlias = int | Value
 
 
 def sizes_of(g: Emitter, x: Value, operand: Operand) -> list[Size]:
-    """The sizes of an operand's value. The file's own are hints, so inferred ones come first."""
+    """The sizes of an operand's value. Those in the file are hints, so only the rank is taken."""
     inferred = x.shape if x.shape is not None else (None,) * operand.rank
-    recorded = operand.shape if operand.rank == len(inferred) else (None,) * len(inferred)
     shape = g.op.Shape(x)
-    sizes: list[Size] = []
-    for axis, candidates in enumerate(zip(inferred, recorded, strict=True)):
-        known = next((size for size in candidates if isinstance(size, int)), None)
-        sizes.append(g.op.Gather(shape, [axis]) if known is None else known)
-    return sizes
+    return [
+        size if isinstance(size, int) else g.op.Gather(shape, [axis])
+        for axis, size in enumerate(inferred)
+    ]
 
 
 def scaled(g: Emitter, size: Size, *, times: int = 1, plus: int = 0, over: int = 1) -> Size:

@@ -1,5 +1,5 @@
 import pytest
-from circle_files import T, check_operator, refusal
+from circle_files import Op, Subgraph, T, check_model, check_operator, refusal
 from circle_images import SAME, VALID, image, slid, weights, window
 
 
@@ -44,3 +44,10 @@ def test_lrn_sums_where_onnx_averages(radius):
 )
 def test_refusals(name, options, reason):
     assert reason in refusal(name, [T((1, 4, 4, 2))], [T((1, 4, 4, 2))], options)
+
+
+def test_a_stale_shape_in_the_file_does_not_decide_the_padding():
+    x, stale, y = image((1, 1, 1, 2), True), T((1, 1, 1, 2)), image((1, 1, 1, 2), True)
+    options = window(SAME, (2, 2), filter_height=3, filter_width=3)
+    operators = [Op("NEG", [x], [stale]), Op("MAX_POOL_2D", [stale], [y], options)]
+    check_model(Subgraph(operators, [x], [y]), feeds=[weights(1, 6, 4, 2)])
