@@ -23,7 +23,7 @@ T = TypeVar("T")
 def build_directly(job: Job, threads: int) -> ModelResult:
     def make_runner(source: Source, context: PassContext, scratch: Path) -> Runner:
         return DirectRunner(
-            lambda: read_source(source.path), replace(context, store=Store(scratch))
+            lambda: read_source(source.path, source.reading), replace(context, store=Store(scratch))
         )
 
     return Build(job, threads).run(make_runner)

@@ -19,6 +19,7 @@ from graphmill.pipeline.recipe import Recipe, make_recipe
 from graphmill.pipeline.safety_net import SafetyNet
 from graphmill.pipeline.source import Source
 from graphmill.pipeline.stages import Runner, settings_of
+from graphmill.pipeline.survey import survey
 from graphmill.planning import publishing
 from graphmill.planning.code import code_digest
 from graphmill.planning.data_names import data_file_names
@@ -80,7 +81,8 @@ class Build:
             self._transfer("fetch", lambda: fetch(job, source_data_files))
         report("import")
         source = Source(job)
-        result.bytes_before, result.interface_before = source.size, ports_of(source.path)
+        found = survey(source.path, job.options)
+        result.bytes_before, result.interface_before = source.size, found.ports
         context = PassContext(model_name=str(PurePosixPath(job.name).with_suffix("")))
         with publishing.staging(job) as staged:
             scratch = staged.with_name(".scratch")
@@ -99,7 +101,8 @@ class Build:
                 return runner.perform("verify", lambda: self._verify(source, optimized, recipe))
 
             net = SafetyNet(runner, examine, Evidence(job))
-            net.build(job.options, result, alone=job.alone)
+            net.build(found.options, result, alone=job.alone)
+            result.warnings += found.warnings
             if job.options.precision:
                 self._lower_precision(runner, optimized, staged)
             result.source_digest = source.files[source.path.name].digest

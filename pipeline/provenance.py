@@ -13,12 +13,13 @@ from graphmill.passes.housekeeping.mapping import GenerateMappingFile
 from graphmill.pipeline.source import Source
 from graphmill.planning.fingerprints import fingerprint
 from graphmill.planning.job import Job
-from graphmill.planning.options import PRECISION_OPTIONS, Options
+from graphmill.planning.options import IMPORT_OPTIONS, PRECISION_OPTIONS, Options
 
 _KEYS = ("graphmill.source", "graphmill.source_data", "graphmill.calibration", "graphmill.options")
 _SHAPING = {
     *("passes", "enable", "disable", "opset"),
     *("input_shape", "dim", "batch", "inputs", "outputs", "keep"),
+    *IMPORT_OPTIONS,
     *PRECISION_OPTIONS,
 } - {"calibration"}
 _LONGEST_VALUE = 200

@@ -9,6 +9,7 @@ from blake3 import blake3
 
 from graphmill.formats.reading import read_source, source_data_files
 from graphmill.ir import ModelError
+from graphmill.pipeline.stages import import_options_of
 from graphmill.planning.fingerprints import Fingerprint, confirm, stamp_of
 from graphmill.planning.job import Job
 from graphmill.planning.records import source_fingerprints
@@ -19,6 +20,7 @@ class Source:
 
     def __init__(self, job: Job) -> None:
         self.path = job.source
+        self.reading = import_options_of(job.options)
         try:
             data = source_data_files(job.source)
             names = [job.source.name, *data]

@@ -5,13 +5,14 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Protocol, TypeVar
 
+from graphmill.formats.import_options import ImportOptions
 from graphmill.ir import Graph, ModelError
 from graphmill.passes import Record, Step
 from graphmill.passes.opsets.advice import better_opset
 from graphmill.pipeline.child import report
 from graphmill.pipeline.recipe import make_recipe, precision_steps
 from graphmill.planning.errors import UsageError
-from graphmill.planning.options import Options
+from graphmill.planning.options import IMPORT_OPTIONS, Options
 from graphmill.planning.results import Declined, ModelResult, PassResult, RuleResult, Status
 from graphmill.runtime.data import Sample
 from graphmill.runtime.session import CPU, check_provider
@@ -119,7 +120,11 @@ def _tally(rules: dict[str, RuleResult], record: Record) -> None:
 
 def settings_of(options: Options, threads: int) -> Settings:
     shared = options.model_dump(include={"rtol", "atol", "seed", "provider"})
-    return Settings(threads=threads, **shared)
+    return Settings(threads=threads, reading=import_options_of(options), **shared)
+
+
+def import_options_of(options: Options) -> ImportOptions:
+    return ImportOptions(**options.model_dump(include=set(IMPORT_OPTIONS)))
 
 
 def judge(verdict: Verdict | None, options: Options, result: ModelResult) -> None:

@@ -11,7 +11,7 @@ from pathlib import Path, PurePosixPath
 
 from graphmill.planning.job import Job
 from graphmill.planning.records import read_record
-from graphmill.planning.sources import ARCHIVE_SUFFIX, file_id, is_model_name
+from graphmill.planning.sources import ARCHIVE_SUFFIX, CIRCLE_SUFFIXES, file_id, is_model_name
 from graphmill.planning.uploads import provisional_names
 
 # A tensor's entry `location` in protobuf's wire format, up to the length of its value.
@@ -116,7 +116,8 @@ def _models_in(folder: Path) -> dict[str, list[Path]]:
 def _list_models(folder: Path, _changed: int) -> dict[str, list[Path]]:
     models: dict[str, list[Path]] = {}
     for path in folder.iterdir():
-        if is_model_name(path.name) and path.is_file():
+        may_have_data = is_model_name(path.name) and path.suffix.lower() not in CIRCLE_SUFFIXES
+        if may_have_data and path.is_file():
             models.setdefault(path.stem, []).append(path)
     return models
 

@@ -32,6 +32,8 @@ SCHEDULING_OPTIONS = (
 """These change no model's result. A change to any other option makes every output stale."""
 COMPARING_OPTIONS = ("rtol", "atol", "seed", "provider")
 """These say how two models are compared."""
+IMPORT_OPTIONS = ("signature", "nchw", "assume_bcq")
+"""These say how TFLite and Circle files are read."""
 _INT8_OPTIONS = ("calibration_method", "symmetric", "form")
 PRECISION_OPTIONS = ("precision", "calibration", "min_sqnr", "keep_float", *_INT8_OPTIONS)
 """These steer the low-precision stage."""
@@ -78,6 +80,13 @@ class Options(BaseModel):
     """Cut the graph, so that it ends at these tensors: `NAME` or `NAME:DTYPE`."""
     keep: tuple[str, ...] = ()
     """Tensors whose names match one of these globs keep their names and values."""
+
+    signature: str | None = None
+    """The signature to import from TFLite and Circle files. The default is the first subgraph."""
+    nchw: bool = False
+    """Give the image inputs of TFLite and Circle files the layout NCHW."""
+    assume_bcq: bool = False
+    """Import Circle's BCQ operators, on an assumption about the order of their bits."""
 
     precision: Precision | None = None
     """Quantize or convert the optimized model. The default, fp32, lowers nothing."""

@@ -68,6 +68,11 @@ class Reference:
         verdict = self._judge(result, warnings)
         return replace(verdict, warnings=warnings)
 
+    @property
+    def samples(self) -> list[Sample]:
+        """Those that the source runs on."""
+        return [run.sample for run in self._recording.runs]
+
     def time(self, result: Path, *, with_source: bool) -> Timing:
         """On the samples of verification, with optimizations on. Raises RunError."""
         runs, provider = self._recording.runs, self._settings.provider

@@ -13,6 +13,7 @@ from pathlib import Path
 
 import onnx
 
+from graphmill.formats.import_options import DEFAULT_IMPORT, ImportOptions
 from graphmill.formats.onnx import write_model
 from graphmill.formats.reading import is_onnx, read_source
 from graphmill.ir import Const, DType, Graph, Node
@@ -35,9 +36,9 @@ class Subject:
     graph: Graph
 
     @staticmethod
-    def read(path: Path) -> Subject:
+    def read(path: Path, options: ImportOptions = DEFAULT_IMPORT) -> Subject:
         """A runtime gets another format as a temporary export, which lacks the graph's marks."""
-        graph = read_source(path, infer=False)
+        graph = read_source(path, options, infer=False)
         if is_onnx(path):
             return Subject(path, graph)
         folder = tempfile.mkdtemp(prefix="graphmill-")

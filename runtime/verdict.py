@@ -5,6 +5,7 @@ from __future__ import annotations
 from dataclasses import dataclass, field
 from enum import StrEnum
 
+from graphmill.formats.import_options import DEFAULT_IMPORT, ImportOptions
 from graphmill.runtime.data import Sample
 from graphmill.runtime.session import CPU
 
@@ -18,6 +19,7 @@ class Settings:
     """For synthesized samples and random operators."""
     provider: str = CPU
     threads: int = 1
+    reading: ImportOptions = DEFAULT_IMPORT
 
 
 class Outcome(StrEnum):

@@ -11,8 +11,10 @@ from pathlib import Path
 import onnx
 from blake3 import blake3
 
+from graphmill.formats.import_options import DEFAULT_IMPORT, ImportOptions
 from graphmill.formats.onnx import from_proto, write_model
 from graphmill.formats.onnx.writing import MAX_MODEL_BYTES
+from graphmill.formats.reading import is_circle
 from graphmill.ir import ModelError
 from graphmill.runtime.data import Sample
 from graphmill.runtime.recording import FORMAT
@@ -57,12 +59,19 @@ def verify(
         source_digest=source_digest,
         relation=relation,
     )
-    return check_file(reference, result)
+    verdict = check_file(reference, result, settings.reading)
+    if is_circle(result) and verdict.outcome is Outcome.EQUAL:  # So far only its import has run.
+        from graphmill.runtime.litert.oracle import Oracle
+
+        return Oracle(result, reference.samples, settings).confirm(verdict)
+    return verdict
 
 
-def check_file(reference: Reference, result: Path) -> Verdict:
+def check_file(
+    reference: Reference, result: Path, reading: ImportOptions = DEFAULT_IMPORT
+) -> Verdict:
     try:
-        subject = Subject.read(result)
+        subject = Subject.read(result, reading)
     except ModelError as error:
         return _unreadable(error)
     return reference.check(subject)
@@ -78,7 +87,7 @@ def open_reference(
     relation: Relation = SAME_INTERFACE,
 ) -> Reference:
     """The source's outputs are kept in the folder `cache` if there is a digest to find them by."""
-    subject = Subject.read(source)
+    subject = Subject.read(source, settings.reading)
     loaded = load_samples(samples, subject.graph)
     labels = [f"sample {path.name}" for path in samples]
     if len(set(labels)) < len(labels):
@@ -86,7 +95,12 @@ def open_reference(
     keyed = None
     if cache is not None and source_digest is not None:
         keyed = cache, _cache_key(source_digest, samples, labels, settings)
-    return Reference(subject, settings, dict(zip(labels, loaded, strict=True)), relation, keyed)
+    labelled = dict(zip(labels, loaded, strict=True))
+    if is_circle(source):
+        from graphmill.runtime.litert.reference import ImportedReference
+
+        return ImportedReference(source, subject, settings, labelled, relation, keyed)
+    return Reference(subject, settings, labelled, relation, keyed)
 
 
 def verify_protos(

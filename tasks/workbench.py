@@ -5,7 +5,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import TypeVar
 
-from graphmill.formats.reading import read_source
+from graphmill.formats.reading import is_circle, read_source
 from graphmill.ir import Graph
 from graphmill.ir.census import count_operators
 from graphmill.ir.store import CacheMiss, Store
@@ -28,6 +28,8 @@ class Workbench:
         self._kept: tuple[str, Graph] | None = None
 
     def import_key(self) -> str:
+        if is_circle(self._source.path):
+            return cache_key("import", self._source.digest, repr(self._source.reading))
         return cache_key("import", self._source.digest)
 
     def pass_key(self, graph: str, step: Step, samples: Sequence[Sample] = ()) -> str:
@@ -43,7 +45,7 @@ class Workbench:
         return self._store.has_graph(digest)
 
     def import_source(self, key: str) -> Entry:
-        model = read_source(self._source.path)
+        model = read_source(self._source.path, self._source.reading)
         weights = self._store.put_import(model, self._source.path)
         digest = self._store.put_graph(model)
         self._source.confirm()

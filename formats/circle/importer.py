@@ -30,10 +30,12 @@ def import_file(
     *,
     registry: Registry | None = None,
     signature: str | None = None,
+    nchw: bool = False,
     warnings: list[str] | None = None,
 ) -> Graph:
     """The first subgraph, or that of the signature with this key, with its types inferred.
 
+    With `nchw`, the inputs that are images have their channels first.
     What the user should know is appended to `warnings`. Weights stay in the file, which must
     outlive the graph. Raises ModelError, with all the operators that cannot be imported.
     """
@@ -55,7 +57,7 @@ def import_file(
             f"only subgraph {main.index} is imported; the file also has the signatures "
             + ", ".join(f'"{key}"' for key in others)
         )
-    _build(Emitter(model, shared, "output"), main, chosen)
+    _build(Emitter(model, shared, "output"), main, chosen, nchw)
     if not model.outputs:
         raise ModelError(f"{path.name}: subgraph {main.index} has no outputs")
     _remove_unused(model)
@@ -81,6 +83,10 @@ def choose_signature(file: File, key: str | None, name: str) -> Signature | None
     raise ModelError(f'{name} has no signature "{key}"; it has {known}')
 
 
+def is_image(operand: Operand) -> bool:
+    return operand.rank == 4 and operand.shape[3] in (1, 2, 3, 4)
+
+
 def _header(file: File, subgraphs: list[Subgraph]) -> Header:
     opset = max((opset_for(operand) for each in subgraphs for operand in each.tensors), default=18)
     return Header(
@@ -92,17 +98,29 @@ def _header(file: File, subgraphs: list[Subgraph]) -> Header:
     )
 
 
-def _build(g: Emitter, main: Subgraph, signature: Signature | None) -> None:
+def _build(g: Emitter, main: Subgraph, signature: Signature | None, nchw: bool) -> None:
     model = g.graph
     # The interface takes its names first, so that no inner value has them.
     input_names = _names(model, main.inputs, signature.inputs if signature else {}, "input")
     output_names = _names(model, main.outputs, signature.outputs if signature else {}, "output")
+    images = [operand for operand in main.inputs if nchw and is_image(operand)]
+
+    def shape(operand: Operand) -> Sequence[int | None]:
+        return (
+            [operand.shape[axis] for axis in (0, 3, 1, 2)] if operand in images else operand.shape
+        )
+
     model.set_inputs(
-        Port(Value(model, name), Declared(operand.dtype, _dims(name, operand.shape)))
+        Port(Value(model, name), Declared(operand.dtype, _dims(name, shape(operand))))
         for name, operand in zip(input_names, main.inputs, strict=True)
     )
     type_inputs(model)
-    results = g.inline(main, model.inputs)
+    fed = [
+        g.to_nhwc(value) if operand in images else value
+        for operand, value in zip(main.inputs, model.inputs, strict=True)
+    ]
+    g.flush()
+    results = g.inline(main, fed)
 
     states = list(g.states.by_key.values())
     output_names += [model.fresh_name(f"{state.start.name}_next") for state in states]

@@ -5,7 +5,7 @@ from pathlib import Path
 
 from graphmill.api.zoo import AnyPath
 from graphmill.planning.errors import UsageError
-from graphmill.planning.options import Options, override
+from graphmill.planning.options import IMPORT_OPTIONS, Options, override
 from graphmill.planning.results import Status, Verification
 from graphmill.planning.sources import find_samples, require_file, samples_in
 
@@ -52,6 +52,7 @@ def _sample_files(path: Path) -> tuple[Path, ...]:
 def _compare(
     original: Path, candidate: Path, samples: Iterable[Path], options: Options
 ) -> Verification:
+    from graphmill.formats.import_options import ImportOptions
     from graphmill.ir import ModelError
     from graphmill.pipeline.pool import count_cores
     from graphmill.runtime import verification
@@ -63,6 +64,7 @@ def _compare(
         seed=options.seed,
         provider=options.provider,
         threads=count_cores(),
+        reading=ImportOptions(**options.model_dump(include=set(IMPORT_OPTIONS))),
     )
     try:
         verdict = verification.verify(original, candidate, settings, samples=list(samples))

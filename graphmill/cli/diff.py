@@ -13,7 +13,7 @@ from graphmill.reports.terminal import Terminal
 
 @option_flags(("input_shape", "dim"))
 def diff(
-    a: Annotated[Path, Parameter(help="An ONNX file or a .gmill archive.")],
+    a: Annotated[Path, Parameter(help="An ONNX, TFLite or Circle file, or a .gmill archive.")],
     b: Annotated[Path, Parameter(help="The one to compare it with.")],
     /,
     *,

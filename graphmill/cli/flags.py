@@ -11,6 +11,7 @@ from cyclopts import Group, Parameter, Token
 from graphmill.planning.manifest import is_manifest
 from graphmill.planning.options import (
     COMPARING_OPTIONS,
+    IMPORT_OPTIONS,
     PRECISION_OPTIONS,
     SCHEDULING_OPTIONS,
     Options,
@@ -42,6 +43,7 @@ _METAVARS = {
     "inputs": "NAMES",
     "outputs": "NAMES",
     "keep": "GLOB",
+    "signature": "KEY",
     "precision": "NAME",
     "calibration": "DIR",
     "min_sqnr": "DB",
@@ -104,7 +106,7 @@ def _flag(name: str) -> inspect.Parameter:
         group = _SCHEDULING
     elif name in PRECISION_OPTIONS:
         group = _PRECISION
-    elif name in ("input_shape", "dim", "batch", "inputs", "outputs", "keep"):
+    elif name in ("input_shape", "dim", "batch", "inputs", "outputs", "keep", *IMPORT_OPTIONS):
         group = _INTERFACE
     elif name in ("max_size", "max_latency"):
         group = VERIFICATION

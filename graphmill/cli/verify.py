@@ -7,7 +7,7 @@ from cyclopts import Parameter
 
 import graphmill
 from graphmill.cli.flags import VERIFICATION, AsJson, option_flags, options_from
-from graphmill.planning.options import COMPARING_OPTIONS
+from graphmill.planning.options import COMPARING_OPTIONS, IMPORT_OPTIONS
 from graphmill.reports.summary import print_verification
 from graphmill.reports.terminal import Terminal
 
@@ -22,7 +22,7 @@ Samples = Annotated[
 ]
 
 
-@option_flags((*COMPARING_OPTIONS, "timeout"))
+@option_flags((*COMPARING_OPTIONS, *IMPORT_OPTIONS, "timeout"))
 def verify(
     original: Annotated[Path, Parameter(help="The model that is right.")],
     candidate: Annotated[Path, Parameter(help="The model to check against it.")],

@@ -1,0 +1,1 @@
+"""Verification of TFLite and Circle files against LiteRT."""
