@@ -12,6 +12,7 @@ demo: $(VENV)/.installed
 # The tests fail while docs/reference differs from what this writes.
 reference: $(VENV)/.installed
 	$(BIN)/python -m docgen docs/reference
+	$(BIN)/python -m docgen.operators docs/tflite.md
 
 test: $(VENV)/.installed
 	$(BIN)/pytest -q -n 2

@@ -1,1 +1,1 @@
-"""Writes the pass reference in docs/reference from the registry and examples/passes."""
+"""Writes the pass reference in docs/reference, and the operator table of docs/tflite.md."""
