@@ -9,7 +9,7 @@ TYPES := build/types
 demo: $(VENV)/.installed
 	$(BIN)/python examples/demo.py
 
-# The tests fail while docs/reference differs from what this writes.
+# The tests fail while these pages differ from what this writes.
 reference: $(VENV)/.installed
 	$(BIN)/python -m docgen docs/reference
 	$(BIN)/python -m docgen.operators docs/tflite.md

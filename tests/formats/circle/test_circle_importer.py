@@ -1,6 +1,8 @@
 """What the importer does for all builders: the interface, the registry, faults and Q/DQ."""
 
 import json
+import subprocess
+import sys
 
 import numpy as np
 import pytest
@@ -196,3 +198,25 @@ def test_a_huge_variable_is_refused_before_it_is_allocated():
     state = T((1 << 20, 1 << 20), "int8", scale=1, zero_point=1, variable=True)
     assert "has more than" in refusal("ADD", [state, state], [T((1,), "int8", scale=1)])
     assert "has more than" in file_refusal(model_file(Subgraph([], [], [state])))
+
+
+PLUGIN = """
+from graphmill.formats.circle.builders.custom import UnknownCustom
+from graphmill.formats.circle.registry import builder
+
+@builder("ADD")
+class Own(UnknownCustom): ...
+"""
+
+
+@pytest.mark.slow
+def test_a_plug_in_overrides_a_builder(tmp_path):
+    (tmp_path / "acme.py").write_text(PLUGIN)
+    (info := tmp_path / "acme-1.dist-info").mkdir()
+    (info / "METADATA").write_text("Name: acme\nVersion: 1\n")
+    (info / "entry_points.txt").write_text("[graphmill.plugins]\nacme = acme\n")
+    script = (
+        "from graphmill.formats.circle.registry import default_registry\n"
+        "assert type(default_registry().lookup('ADD')).__module__ == 'acme'"
+    )
+    subprocess.run([sys.executable, "-c", script], cwd=tmp_path, check=True)
