@@ -17,7 +17,7 @@ from graphmill.ir import Const, Declared, Graph, Header, ModelError, Port, Value
 from graphmill.ir.inference import infer_shapes
 from graphmill.ir.inference.interface import type_inputs
 from graphmill.ir.interface import required_declaration
-from graphmill.ir.state import StatePair, write_pairs
+from graphmill.ir.state import StatePair, state_faults, write_pairs
 
 METADATA_KEY = "graphmill.tflite"
 METADATA_VERSION = 1
@@ -67,6 +67,8 @@ def import_file(
     )
     infer_shapes(model)
     _declare_outputs(model, main)
+    if misfits := state_faults(model):
+        raise ModelError(f"{path.name}: a variable changes its shape: {misfits[0]}")
     if warnings is not None:
         warnings += dict.fromkeys(shared.warnings)
     return model

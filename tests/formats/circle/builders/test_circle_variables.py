@@ -113,3 +113,9 @@ def test_a_handle_comes_from_var_handle_and_goes_nowhere_else():
     assert "cannot take" in refusal("ADD", [T((), "resource"), T(())], [T(())])
     assert "must have type RESOURCE" in refusal("VAR_HANDLE", [], [T(())])
     assert "cannot be an input or an output" in refusal("VAR_HANDLE", [], [T((), "resource")])
+
+
+def test_a_variable_cannot_outgrow_the_shape_that_the_file_gives_it():
+    main = accumulator()
+    main.inputs[0].shape = (3, 2)
+    assert "changes its shape" in file_refusal(model_file(main, initializer(np.float32([1, 2]))))
