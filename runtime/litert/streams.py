@@ -34,7 +34,7 @@ def make_streams(samples: Calls, quantized: Sequence[bool], seed: int) -> list[C
 
 
 def _vary(array: Array, quantized: bool, rng: np.random.Generator) -> Array:
-    """Floats keep their range. Other integers stay, since they may be indices or sizes."""
+    """Floats stay in their range. Other integers stay, since they may be indices or sizes."""
     if quantized:
         limits = np.iinfo(array.dtype)
         values = limits.min + _pattern(array.shape, rng) * (limits.max - limits.min)
@@ -42,6 +42,8 @@ def _vary(array: Array, quantized: bool, rng: np.random.Generator) -> Array:
     if array.dtype.kind != "f" or not array.size or not np.isfinite(array).all():
         return array
     low, high = float(array.min()), float(array.max())
+    if low < 0 < high:  # Far outside its usual range, a network amplifies mere rounding.
+        low, high = max(low, -1), min(high, 1)
     return np.asarray(low + _pattern(array.shape, rng) * (high - low), array.dtype)
 
 
