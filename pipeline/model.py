@@ -102,7 +102,7 @@ class Build:
 
             net = SafetyNet(runner, examine, Evidence(job))
             net.build(found.options, result, alone=job.alone)
-            result.warnings += found.warnings
+            found.complete(result)
             if job.options.precision:
                 self._lower_precision(runner, optimized, staged)
             result.source_digest = source.files[source.path.name].digest

@@ -6,15 +6,8 @@ _STEPS_OF_16_BITS = 256
 """LiteRT's 16-bit kernels are far from exact in the last bit, so errors count in 8-bit steps."""
 
 
-def quantizes_activations(file: File) -> bool:
-    """False for a hybrid model, of which only the weights are quantized."""
-    return any(
-        operand.quantization is not None
-        for subgraph in file.subgraphs
-        for node in subgraph.operators
-        if node.name != "DENSIFY"
-        for operand in node.outputs
-    )
+def is_quantized(file: File) -> bool:
+    return any(each.quantization for subgraph in file.subgraphs for each in subgraph.tensors)
 
 
 def step_of(subgraph: Subgraph, output: Operand) -> float | None:

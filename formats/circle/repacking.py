@@ -93,7 +93,7 @@ def _supply_bias(model: Any, subgraph: Any, operator: Any) -> None:
         bias.type, width = (_TYPES.INT64, 8) if data.type == _TYPES.INT16 else (_TYPES.INT32, 4)
         bias.quantization = circle.QuantizationParameters.QuantizationParametersT()
         bias.quantization.scale = data.quantization.scale[0] * weights.quantization.scale
-        bias.quantization.zeroPoint = np.zeros(len(bias.quantization.scale), np.int64)
+        bias.quantization.zeroPoint = [0] * len(bias.quantization.scale)
     zeros = np.zeros(bias.shape[0] * width, np.uint8)
     operator.inputs = [*inputs[:2], _add_constant(model, subgraph, bias, zeros)]
 

@@ -11,6 +11,7 @@ from graphmill.cli.diff import diff
 from graphmill.cli.inspect import inspect
 from graphmill.formats.circle.registry import default_registry
 from graphmill.pipeline.direct import build_directly
+from graphmill.pipeline.pool import Pool
 from graphmill.planning.plan import make_plan
 from graphmill.runtime.verification import Outcome, Settings, verify
 
@@ -101,6 +102,19 @@ def test_a_quantized_file_goes_through_low_precision(tmp_path):
     assert "lower-quantization" not in [step.name for step in result.passes]
 
 
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("activations", "weights"), [("float32", "int8"), ("int8", "int4"), ("int16", "int8")]
+)
+def test_other_kinds_of_quantization_are_verified(tmp_path, activations, weights):
+    scale = {"int8": 0.1, "int16": 0.001}.get(activations)
+    x, y = (T((2, size), activations, scale=scale) for size in (32, 4))
+    data = np.random.default_rng(0).integers(-7, 8, (4, 32))
+    inputs = [x, T((4, 32), weights, data=data, scale=0.01), None]
+    result = build(tmp_path, operator_file("FULLY_CONNECTED", inputs, [y], {}, version=5))
+    assert result.status == "verified", result.reason
+
+
 def test_image_inputs_become_nchw(tmp_path):
     result = build(tmp_path, addition(), nchw=True)
     assert result.status == "verified"
@@ -133,3 +147,13 @@ def test_inspect_and_diff_take_a_file(tmp_path, capsys):
     assert "Add" in json.dumps(json.loads(capsys.readouterr().out))
     diff(source, save_model(tmp_path / "m.onnx"))
     assert "Add" in capsys.readouterr().out
+
+
+@pytest.mark.slow
+def test_tasks_keep_imports_of_other_options_apart(tmp_path, prefect_client_environment):
+    source = save(tmp_path / "m.tflite", addition())
+    with Pool(prefect_client_environment) as worker:
+        for nchw, shape in (False, (1, 5, 6, 3)), (True, (1, 3, 5, 6)):
+            [job] = jobs(source, tmp_path / "m.onnx", nchw=nchw, cache_dir=tmp_path / "cache")
+            result = worker.call("task_builds:run", job, False, timeout=300)
+            assert (result.status, result.interface_after[0].shape) == ("verified", shape)
