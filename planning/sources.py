@@ -4,12 +4,10 @@ import os
 from collections.abc import Iterator, Sequence
 from fnmatch import fnmatchcase
 from pathlib import Path, PurePosixPath
-from typing import TypeVar
 
 from graphmill.planning.errors import UsageError
 from graphmill.planning.options import Options
 
-_Found = TypeVar("_Found", str, Path)
 FileId = tuple[int, int]
 
 ARCHIVE_SUFFIX = ".gmill"
@@ -34,24 +32,6 @@ def require_file(path: Path) -> None:
 
 def is_model_name(name: str) -> bool:
     return name.lower().endswith(MODEL_SUFFIXES) and not name.startswith(".")
-
-
-def without_conversions(models: Sequence[_Found]) -> list[_Found]:
-    """A TFLite or Circle file gives way to a namesake of an earlier suffix, for one output."""
-    parts = [os.path.splitext(model) for model in models]  # noqa: PTH122 - some are URLs.
-    present = {(stem, suffix.lower()) for stem, suffix in parts}
-
-    def gives_way(stem: str, suffix: str) -> bool:
-        earlier = (
-            MODEL_SUFFIXES[: MODEL_SUFFIXES.index(suffix)] if suffix in CIRCLE_SUFFIXES else ()
-        )
-        return any((stem, other) in present for other in earlier)
-
-    return [
-        model
-        for model, (stem, suffix) in zip(models, parts, strict=True)
-        if not gives_way(stem, suffix.lower())
-    ]
 
 
 def fits(name: str, pattern: Sequence[str]) -> bool:

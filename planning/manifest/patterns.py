@@ -12,13 +12,7 @@ from graphmill.planning.manifest.document import Node, quoted, suggestion
 from graphmill.planning.remote.catalogue import Catalogue, fixed_folder, list_remote
 from graphmill.planning.remote.store import RemoteError
 from graphmill.planning.remote.urls import is_url
-from graphmill.planning.sources import (
-    file_id,
-    find_models,
-    fits,
-    is_model_name,
-    without_conversions,
-)
+from graphmill.planning.sources import file_id, find_models, fits, is_model_name
 
 _WILDCARD = re.compile(r"[*?[]")
 
@@ -54,7 +48,7 @@ def find_match(node: Node, root: Path, destination: Path, catalogue: Catalogue) 
         if path.suffix.lower() in (".yaml", ".yml"):
             raise node.error(f"{quoted(text)} is no model; a manifest cannot include another")
         return Match({path.name: path}, kept.parent.as_posix())
-    models = without_conversions(sorted(_expand(path, rest, destination)))
+    models = sorted(_expand(path, rest, destination))
     if not models:
         raise node.error(f"{quoted(text)} matches no .onnx file in {path}")
     below = {model.relative_to(path).as_posix(): model for model in models}

@@ -11,7 +11,7 @@ from graphmill.planning.remote.retries import retrying
 from graphmill.planning.remote.s3 import Bucket
 from graphmill.planning.remote.store import RemoteFile, Store, TransientError, hiccup
 from graphmill.planning.remote.urls import Url, is_plain, parse_url
-from graphmill.planning.sources import MODEL_SUFFIXES, fits, is_model_name, without_conversions
+from graphmill.planning.sources import MODEL_SUFFIXES, fits, is_model_name
 
 T = TypeVar("T")
 
@@ -31,8 +31,7 @@ def list_remote(pattern: str, catalogue: "Catalogue") -> list[str]:
     if is_one_model(pattern):
         return [str(parse_url(pattern))]
     catalogue.searches.append(search := Search(pattern))
-    found = sorted(file.url for file in catalogue.below(search.folder) if search.finds(file.url))
-    return without_conversions(found)
+    return sorted(file.url for file in catalogue.below(search.folder) if search.finds(file.url))
 
 
 class Search:

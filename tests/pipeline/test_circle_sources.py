@@ -46,13 +46,15 @@ def test_both_formats_are_built_beside_onnx_files(tmp_path):
 
 
 @pytest.mark.parametrize("source", ["zoo", "zoo/zoo.yaml"])
-def test_a_conversion_gives_way_to_its_namesake(tmp_path, source):
-    for name in "a.tflite", "a.circle", "b.tflite", "b.circle", "c.circle":
-        save(tmp_path / "zoo" / name, b"")
+def test_a_conversion_beside_its_namesake_is_refused_and_can_be_left_out(tmp_path, source):
+    save(tmp_path / "zoo" / "a.tflite", b"")
     save_model(tmp_path / "zoo" / "a.onnx")
     (tmp_path / "zoo" / "zoo.yaml").write_text("models: [{source: '*'}]")
-    found = [job.source.name for job in jobs(tmp_path / source, tmp_path / "out")]
-    assert found == ["a.onnx", "b.tflite", "c.circle"]
+    with pytest.raises(UsageError, match=r"a\.onnx"):
+        jobs(tmp_path / source, tmp_path / "out")
+    if source == "zoo":
+        [job] = jobs(tmp_path / source, tmp_path / "out", exclude="*.tflite")
+        assert job.source.name == "a.onnx"
 
 
 @pytest.mark.parametrize("options", [{}, {"batch": 2}])
