@@ -12,6 +12,7 @@ from graphmill.cli.inspect import inspect
 from graphmill.formats.circle.registry import default_registry
 from graphmill.pipeline.direct import build_directly
 from graphmill.pipeline.pool import Pool
+from graphmill.planning.errors import UsageError
 from graphmill.planning.plan import make_plan
 from graphmill.runtime.verification import Outcome, Settings, verify
 
