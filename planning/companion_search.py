@@ -14,10 +14,10 @@ from graphmill.planning.job import Job
 from graphmill.planning.plan import Plan
 from graphmill.planning.records import target_name
 from graphmill.planning.remote.urls import is_url, split_url
-from graphmill.planning.sources import FileId, file_id, fits
+from graphmill.planning.sources import MODEL_SUFFIXES, FileId, file_id, fits
 
 _IN_HIDDEN_FOLDER = re.compile(r"(^|/)\.[^/]*/")
-_MODEL_OR_DATA = re.compile(r"\.(gmill|onnx([._](\d+\.)?data(_\d+)?)?)$", re.IGNORECASE)
+_MODEL_DATA = re.compile(r"\.onnx[._](\d+\.)?data(_\d+)?$", re.IGNORECASE)
 
 
 @dataclass(frozen=True, eq=False)
@@ -37,7 +37,7 @@ class Findings:
     """The globs that named a file."""
 
     def add(self, pattern: str, name: str, source: str, family: Family) -> None:
-        if not _MODEL_OR_DATA.search(name):
+        if not (name.lower().endswith(MODEL_SUFFIXES) or _MODEL_DATA.search(name)):
             self.matched.add(pattern)
             self.files.setdefault(name, {}).setdefault(source, []).append(family)
 

@@ -6,7 +6,7 @@ import pytest
 from builds import save_model
 from circle_files import Op, Subgraph, T, model_file, operator_file
 
-from graphmill import Options
+from graphmill import Options, optimize
 from graphmill.cli.diff import diff
 from graphmill.cli.inspect import inspect
 from graphmill.formats.circle.registry import default_registry
@@ -160,3 +160,11 @@ def test_tasks_keep_imports_of_other_options_apart(tmp_path, prefect_client_envi
             [job] = jobs(source, tmp_path / "m.onnx", nchw=nchw, cache_dir=tmp_path / "cache")
             result = worker.call("task_builds:run", job, False, timeout=300)
             assert (result.status, result.interface_after[0].shape) == ("verified", shape)
+
+
+def test_no_source_is_copied_as_a_companion(tmp_path):
+    save(tmp_path / "zoo" / "a.tflite", addition())
+    save(tmp_path / "zoo" / "b.circle", addition(circle=True))
+    (tmp_path / "zoo" / "labels.txt").write_text("cat")
+    result = optimize(tmp_path / "zoo", tmp_path / "out", copy="*", direct=True, verify=False)
+    assert result.copied == ["labels.txt"]
