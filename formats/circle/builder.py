@@ -4,17 +4,32 @@ from __future__ import annotations
 
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
 from typing import TYPE_CHECKING, ClassVar
 
 if TYPE_CHECKING:
     from graphmill.formats.circle.emitter import Emitter
     from graphmill.formats.circle.reading import Operator
+    from graphmill.formats.circle.reading.model import Count
     from graphmill.ir import Value
+
+
+@dataclass(frozen=True, kw_only=True)
+class Arity:
+    """The structure of an operator, in the terms of `Operator.expect`."""
+
+    inputs: Count | None = None
+    outputs: Count | None = 1
+    rank: Count | None = None
+    constant: tuple[int, ...] = ()
+    optional: tuple[int, ...] = ()
 
 
 class BuilderBase(ABC):
     """Stateless: one instance serves all operators of its kind."""
 
+    arity: ClassVar[Arity] = Arity(outputs=None)
+    """What `validate` may rely on: it is called only for an operator that has this structure."""
     activation: ClassVar[bool] = False
     """Whether the options name a fused activation that follows the result."""
     moves_data: ClassVar[bool] = False
@@ -22,9 +37,13 @@ class BuilderBase(ABC):
     takes_handles: ClassVar[bool] = False
     """Whether an input or output may be the handle of a resource variable."""
 
-    @abstractmethod
-    def validate(self, node: Operator) -> Iterator[str]:
+    def faults(self, node: Operator) -> list[str]:
         """One sentence for each fault. Without any, building cannot fail."""
+        return list(node.expect(**vars(self.arity))) or list(self.validate(node))
+
+    def validate(self, node: Operator) -> Iterator[str]:
+        """The faults of an operator whose structure is right."""
+        yield from ()
 
     @abstractmethod
     def emit(self, g: Emitter, node: Operator) -> None:
@@ -40,6 +59,8 @@ class BuilderBase(ABC):
 
 class Builder(BuilderBase):
     """For an operator with one output."""
+
+    arity = Arity()
 
     @abstractmethod
     def build(self, g: Emitter, node: Operator) -> Value:

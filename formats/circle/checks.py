@@ -77,14 +77,14 @@ def _reasons(node: Operator, builder: BuilderBase | None) -> Iterator[str]:
         return
     if faults := list(node.faults()):
         # For an unknown custom operator, the missing builder is the first thing to know.
-        yield from builder.validate(node) if isinstance(builder, UnknownCustom) else faults
+        yield from builder.faults(node) if isinstance(builder, UnknownCustom) else faults
         return
     handles = [each for each in [*node.inputs, *node.outputs] if each and each.is_resource]
     if handles and not builder.takes_handles:
         yield f"{handles[0]} is a variable's handle, which this operator cannot take"
         return
     yield from _oversized([*node.inputs, *node.outputs])
-    yield from builder.validate(node)
+    yield from builder.faults(node)
     if builder.activation and not 0 <= (code := node.options.int("fused_activation_function")) <= 3:
         yield f"the fused activation {_REFUSED_ACTIVATIONS.get(code, code)} is not supported"
 

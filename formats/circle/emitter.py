@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Any, TypeAlias
+from typing import TYPE_CHECKING
 
 import numpy as np
 
@@ -16,9 +16,6 @@ from graphmill.ir.builder import Builder, NotExpressible
 if TYPE_CHECKING:
     from graphmill.formats.circle.reading import Operand, Operator, Subgraph
     from graphmill.formats.circle.registry import Registry
-
-Absent: TypeAlias = Any
-"""None, for an optional input that is left out. Typed so that required ones need no check."""
 
 _CLIPS = {2: (-1, 1), 3: (0, 6)}
 
@@ -59,14 +56,12 @@ class Emitter(Builder):
             self.shared.constants[operand] = constant
         return self.shared.constants[operand]
 
-    def stored(self, node: Operator, slot: int) -> Value | Absent:
-        operand = node.input(slot)
-        return None if operand is None else self.value(operand)
+    def stored(self, node: Operator, slot: int) -> Value:
+        return self.value(node.operand(slot))
 
-    def input(self, node: Operator, slot: int) -> Value | Absent:
-        """The real values of an input."""
-        operand = node.input(slot)
-        return None if operand is None else self.dequantize(self.value(operand), operand)
+    def input(self, node: Operator, slot: int) -> Value:
+        """The real values of an input that is there."""
+        return self.dequantize(self.stored(node, slot), node.operand(slot))
 
     def index(self, node: Operator, slot: int) -> Value:
         """Sizes, axes or indices, as the int64 that ONNX wants."""

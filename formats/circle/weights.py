@@ -42,7 +42,7 @@ def real_bias(g: Emitter, node: Operator, *, x: int, bias: int) -> Value | None:
     """The bias as a float vector."""
     if (operand := node.input(bias)) is None:
         return None
-    value: Value = g.input(node, bias)
+    value = g.input(node, bias)
     if value.rank != 1:
         value = g.op.Reshape(value, [-1])
     data, weights = node.operand(x).quantization, node.operand(1).quantization

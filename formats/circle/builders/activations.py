@@ -6,13 +6,14 @@ import math
 from collections.abc import Iterator
 from typing import ClassVar
 
+from graphmill.formats.circle.builder import Arity
 from graphmill.formats.circle.builders.computing import (
     SHORT_REALS,
     Computing,
-    known_rank,
     spell_shape,
 )
 from graphmill.formats.circle.builders.elementwise import Elementwise, operands
+from graphmill.formats.circle.builders.movement import known_rank
 from graphmill.formats.circle.emitter import Emitter
 from graphmill.formats.circle.reading import Operand, Operator
 from graphmill.formats.circle.registry import builder
@@ -79,7 +80,7 @@ class LeakyRelu(Computing):
 @builder("PRELU")
 class PRelu(Elementwise):
     op = "PRelu"
-    arity = 2
+    arity = Arity(inputs=2)
     takes = SHORT_REALS
 
     def check(self, node: Operator, inputs: list[Operand]) -> Iterator[str]:
@@ -108,7 +109,7 @@ class Gelu(Computing):
 
 class AlongLastAxis(Computing):
     def check(self, node: Operator, inputs: list[Operand]) -> Iterator[str]:
-        if known_rank(inputs[0]) == 0:
+        if known_rank(node, 0) == 0:
             yield "the input is a scalar; it must have an axis"
 
 

@@ -10,7 +10,7 @@ from typing import ClassVar
 
 import numpy as np
 
-from graphmill.formats.circle.builder import Builder
+from graphmill.formats.circle.builder import Arity, Builder
 from graphmill.formats.circle.builders.demands import of_type, real, shaped
 from graphmill.formats.circle.emitter import Emitter
 from graphmill.formats.circle.reading import Operator
@@ -85,10 +85,10 @@ class BcqFullyConnected(_BinaryCoded):
     activation = True
     coded = (1, 2, 4)
     width = "weights_hidden_size"
+    arity = Arity(inputs=5, rank=2, constant=coded, optional=(3,))
 
     def validate(self, node: Operator) -> Iterator[str]:
-        structure = node.expect(inputs=5, outputs=1, rank=2, constant=self.coded, optional=(3,))
-        if faults := list(structure) or list(self._matrix_faults(node)):
+        if faults := list(self._matrix_faults(node)):
             yield from faults
             return
         yield from real(node, {0: "x", 3: "the bias"})
@@ -104,11 +104,9 @@ class BcqFullyConnected(_BinaryCoded):
 class BcqGather(_BinaryCoded):
     coded = (0, 1, 3)
     width = "input_hidden_size"
+    arity = Arity(inputs=4, constant=coded)
 
     def validate(self, node: Operator) -> Iterator[str]:
-        if faults := list(node.expect(inputs=4, outputs=1, constant=self.coded)):
-            yield from faults
-            return
         yield from self._matrix_faults(node)
         yield from of_type(node, {2: "the indices"}, DType.INT32, DType.INT64)
         if (axis := node.options.int("axis")) not in (0, 1):

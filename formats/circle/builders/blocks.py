@@ -5,19 +5,13 @@ from __future__ import annotations
 from collections.abc import Iterator
 from math import prod
 
-import numpy as np
-
-from graphmill.formats.circle.builder import Builder
+from graphmill.formats.circle.builder import Arity, Builder
+from graphmill.formats.circle.builders.movement import MAX, ints, type_faults
 from graphmill.formats.circle.emitter import Emitter
 from graphmill.formats.circle.reading import Operator
 from graphmill.formats.circle.registry import builder
 from graphmill.formats.circle.sizes import Size, reshape, scaled, sizes_of
 from graphmill.ir import DType, Value
-
-
-def _type_faults(node: Operator) -> Iterator[str]:
-    if (given := node.operand(0).dtype) is not node.outputs[0].dtype:
-        yield f"the input is {given}, but the output is {node.outputs[0].dtype}"
 
 
 def _division_faults(what: str, size: int | None, divisor: int) -> Iterator[str]:
@@ -26,10 +20,7 @@ def _division_faults(what: str, size: int | None, divisor: int) -> Iterator[str]
 
 
 def _depth_faults(node: Operator) -> Iterator[str]:
-    if faults := list(node.expect(inputs=1, outputs=1, rank=4)):
-        yield from faults
-        return
-    yield from _type_faults(node)
+    yield from type_faults(node, 0)
     if (size := node.options.int("block_size")) < 1:
         yield f"block_size is {size}; it must be at least 1"
 
@@ -38,6 +29,7 @@ def _depth_faults(node: Operator) -> Iterator[str]:
 class DepthToSpace(Builder):
     """DepthToSpace, or Reshape and Transpose on integers."""
 
+    arity = Arity(inputs=1, rank=4)
     moves_data = True
 
     def validate(self, node: Operator) -> Iterator[str]:
@@ -62,6 +54,7 @@ class DepthToSpace(Builder):
 class SpaceToDepth(Builder):
     """SpaceToDepth, or Reshape and Transpose on integers."""
 
+    arity = Arity(inputs=1, rank=4)
     moves_data = True
 
     def validate(self, node: Operator) -> Iterator[str]:
@@ -83,10 +76,7 @@ class SpaceToDepth(Builder):
 
 
 def _batch_faults(node: Operator, margins: str) -> Iterator[str]:
-    if faults := list(node.expect(inputs=3, outputs=1, constant=(1, 2))):
-        yield from faults
-        return
-    yield from _type_faults(node)
+    yield from type_faults(node, 0)
     if (rank := node.operand(0).rank) not in (3, 4):
         yield f"input 0 has rank {rank}; it must have rank 3 or 4"
         return
@@ -97,26 +87,21 @@ def _batch_faults(node: Operator, margins: str) -> Iterator[str]:
         operand = node.operand(position)
         if operand.dtype not in (DType.INT32, DType.INT64) or list(operand.shape) != shape:
             yield f"input {position}, the {name}, must be integers of shape {shape}"
-        elif min(values := _ints(node, position)) < least:
+        elif min(values := ints(node, position)) < least:
             yield f"input {position}, the {name}, is {values}; each must be at least {least}"
-
-
-def _ints(node: Operator, position: int) -> list[int]:
-    values = node.constant(position)
-    assert values is not None
-    return [int(value) for value in values.ravel()]
 
 
 def _blocks(node: Operator) -> tuple[list[int], list[int], list[int]]:
     """For each spatial axis: the block's size, and the margins before and after."""
-    margins = _ints(node, 2)
-    return _ints(node, 1), margins[0::2], margins[1::2]
+    margins = ints(node, 2)
+    return ints(node, 1), margins[0::2], margins[1::2]
 
 
 @builder("BATCH_TO_SPACE_ND")
 class BatchToSpaceND(Builder):
     """Reshape, Transpose, Reshape, Slice"""
 
+    arity = Arity(inputs=3, constant=(1, 2))
     moves_data = True
 
     def validate(self, node: Operator) -> Iterator[str]:
@@ -124,7 +109,7 @@ class BatchToSpaceND(Builder):
             yield from faults
             return
         batch, *sizes, _ = node.operand(0).shape
-        yield from _division_faults("the batch", batch, prod(_ints(node, 1)))
+        yield from _division_faults("the batch", batch, prod(ints(node, 1)))
         for size, block, first, last in zip(sizes, *_blocks(node), strict=True):
             if size is not None and first + last > size * block:
                 yield f"crops of {first} and {last} exceed an axis of {size * block}"
@@ -140,13 +125,15 @@ class BatchToSpaceND(Builder):
         x = reshape(g, x, batch, *sizes, channels)
         if not any(before + after):
             return x
-        ends = [-last if last else np.iinfo(np.int64).max for last in after]
+        ends = [-last if last else MAX for last in after]
         return g.op.Slice(x, before, ends, list(range(1, len(blocks) + 1)))
 
 
 @builder("SPACE_TO_BATCH_ND")
 class SpaceToBatchND(Builder):
     """Pad, Reshape, Transpose, Reshape"""
+
+    arity = Arity(inputs=3, constant=(1, 2))
 
     def validate(self, node: Operator) -> Iterator[str]:
         if faults := list(_batch_faults(node, "pads")):

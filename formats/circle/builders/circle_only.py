@@ -5,7 +5,7 @@ from math import prod
 
 import numpy as np
 
-from graphmill.formats.circle.builder import Builder
+from graphmill.formats.circle.builder import Arity, Builder
 from graphmill.formats.circle.builders.demands import (
     NONE,
     TANH,
@@ -26,12 +26,10 @@ _GPT_NEOX = 0
 class InstanceNorm(Builder):
     """Rank 4 is NHWC, but rank 3 is [N, C, L]."""
 
+    arity = Arity(inputs=3)
     activation = True
 
     def validate(self, node: Operator) -> Iterator[str]:
-        if faults := list(node.expect(inputs=3, outputs=1)):
-            yield from faults
-            return
         x = node.operand(0)
         yield from real(node, {0: "x", 1: "gamma", 2: "beta"})
         if x.rank not in (3, 4):
@@ -51,10 +49,9 @@ class InstanceNorm(Builder):
 
 @builder("RMS_NORM")
 class RmsNorm(Builder):
+    arity = Arity(inputs=2)
+
     def validate(self, node: Operator) -> Iterator[str]:
-        if faults := list(node.expect(inputs=2, outputs=1)):
-            yield from faults
-            return
         yield from real(node, {0: "x", 1: "gamma"})
         [size] = node.operand(0).shape[-1:] or [None]
         yield from _factor_faults(node, 1, "gamma", size)
@@ -70,10 +67,9 @@ class RmsNorm(Builder):
 class Rope(Builder):
     """Rotary position embedding. The sines come before the cosines."""
 
+    arity = Arity(inputs=3, rank=4)
+
     def validate(self, node: Operator) -> Iterator[str]:
-        if faults := list(node.expect(inputs=3, outputs=1, rank=4)):
-            yield from faults
-            return
         tables = {1: "the sines", 2: "the cosines"}
         yield from real(node, {0: "x", **tables})
         if node.options.int("mode") != _GPT_NEOX:
@@ -103,12 +99,11 @@ class Rope(Builder):
 class Gru(Builder):
     """Time is axis 0, whatever `time_major` says, and nothing is kept between calls."""
 
+    arity = Arity(inputs=6, rank=3, optional=(2, 4))
+
     def validate(self, node: Operator) -> Iterator[str]:
         required = {1: "weights", 3: "weights", 5: "the first state"}
         biases = {2: "a bias", 4: "a bias"}
-        if faults := list(node.expect(inputs=6, outputs=1, rank=3, optional=biases)):
-            yield from faults
-            return
         yield from real(node, {0: "the sequence", **required, **biases})
         if node.options.bool("return_sequences"):
             yield "return_sequences is not supported: ONE's kernels give only the last state"

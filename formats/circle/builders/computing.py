@@ -7,7 +7,8 @@ from dataclasses import dataclass
 from itertools import zip_longest
 from typing import ClassVar
 
-from graphmill.formats.circle.builder import Builder
+from graphmill.formats.circle.builder import Arity, Builder
+from graphmill.formats.circle.builders.demands import spelled
 from graphmill.formats.circle.emitter import Emitter
 from graphmill.formats.circle.reading import Operand, Operator
 from graphmill.ir import DType, Value
@@ -60,12 +61,8 @@ def widen(g: Emitter, x: Value, *, keep: Collection[DType] = ()) -> Value:
     return x if x.dtype in keep else g.cast(x, _WIDER.get(x.dtype, x.dtype))
 
 
-def known_rank(operand: Operand) -> int | None:
-    return operand.rank if operand.rank or operand.has_rank else None
-
-
 def spell_shape(operand: Operand) -> str:
-    return f"[{','.join('?' if size is None else str(size) for size in operand.shape)}]"
+    return spelled(operand.shape)
 
 
 def broadcast_faults(operands: Sequence[Operand]) -> Iterator[str]:
@@ -90,8 +87,7 @@ def _spell_type(operand: Operand) -> str:
 class Computing(Builder):
     """An operator with one output, whose data inputs share a type."""
 
-    arity: ClassVar[int | tuple[int, None]] = 1
-    constants: ClassVar[tuple[int, ...]] = ()
+    arity = Arity(inputs=1)
     data: ClassVar[slice] = slice(None)
     """Which inputs are data, as opposed to axes and conditions."""
     takes: ClassVar[Types] = REALS
@@ -99,9 +95,6 @@ class Computing(Builder):
     """None if the output has the type of the data."""
 
     def validate(self, node: Operator) -> Iterator[str]:
-        if faults := list(node.expect(inputs=self.arity, outputs=1, constant=self.constants)):
-            yield from faults
-            return
         inputs = [node.operand(index) for index in range(len(node.inputs))]
         yield from self._type_faults(inputs[self.data], node.outputs[0])
         yield from self.check(node, inputs)

@@ -4,7 +4,8 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
 
-from graphmill.formats.circle.builder import BuilderBase, MultiOutputBuilder
+from graphmill.formats.circle.builder import Arity, BuilderBase, MultiOutputBuilder
+from graphmill.formats.circle.builders.movement import scalar
 from graphmill.formats.circle.emitter import Emitter
 from graphmill.formats.circle.reading import Operand, Operator, Subgraph
 from graphmill.formats.circle.registry import builder
@@ -15,12 +16,10 @@ _VARIABLE_OPERATORS = {"CALL_ONCE", "VAR_HANDLE", "READ_VARIABLE", "ASSIGN_VARIA
 
 @builder("IF")
 class If(MultiOutputBuilder):
+    arity = Arity(inputs=(1, None), outputs=(1, None))
     moves_data = True
 
     def validate(self, node: Operator) -> Iterator[str]:
-        if faults := list(node.expect(inputs=(1, None), outputs=(1, None))):
-            yield from faults
-            return
         condition, *inputs = filter(None, node.inputs)
         yield from _one_bool([condition], "input 0")
         for role, index in zip(("then", "else"), node.called, strict=True):
@@ -47,10 +46,9 @@ class If(MultiOutputBuilder):
 
 @builder("WHILE")
 class WhileBuilder(BuilderBase):
+    arity = Arity(inputs=(1, None), outputs=(1, None))
+
     def validate(self, node: Operator) -> Iterator[str]:
-        if faults := list(node.expect(inputs=(1, None), outputs=(1, None))):
-            yield from faults
-            return
         condition, body = (node.file.subgraphs[index] for index in node.called)
         inputs = list(filter(None, node.inputs))
         yield from _fit(node.outputs, inputs, "it gives")
@@ -67,7 +65,7 @@ class WhileBuilder(BuilderBase):
         # While tests before each trip, and Loop once before the first and then after each.
         def test(g: Emitter, values: Sequence[Value]) -> Value:
             [goes_on] = g.inline(condition, values)
-            return goes_on if goes_on.rank == 0 else g.op.Reshape(goes_on, [])
+            return scalar(g, goes_on)
 
         def trip(g: Emitter, _count: Value, _goes_on: Value, *values: Value) -> list[Value]:
             results = g.inline(body, values)

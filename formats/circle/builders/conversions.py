@@ -7,7 +7,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from graphmill.formats.circle.builder import Builder
+from graphmill.formats.circle.builder import Arity, Builder
 from graphmill.formats.circle.builders.computing import (
     NUMBERS,
     REALS,
@@ -24,10 +24,8 @@ _NARROWEST = 1e-28
 
 @builder("CAST")
 class Cast(Builder):
+    arity = Arity(inputs=1)
     moves_data = True
-
-    def validate(self, node: Operator) -> Iterator[str]:
-        yield from node.expect(inputs=1, outputs=1)
 
     def build(self, g: Emitter, node: Operator) -> Value:
         # The options name the types too, but real files leave them out or get them wrong.
@@ -63,7 +61,7 @@ class Dequantize(Computing):
 
 @builder("DENSIFY")
 class Densify(Computing):
-    constants = (0,)
+    arity = Arity(inputs=1, constant=(0,))
     takes = NUMBERS
     moves_data = True
 

@@ -7,7 +7,7 @@ from abc import abstractmethod
 from collections.abc import Iterator, Sequence
 from typing import ClassVar
 
-from graphmill.formats.circle.builder import Builder
+from graphmill.formats.circle.builder import Arity, Builder
 from graphmill.formats.circle.emitter import Emitter
 from graphmill.formats.circle.reading import Operator
 from graphmill.formats.circle.registry import builder
@@ -36,6 +36,7 @@ def _rank_faults(node: Operator, x: int) -> Iterator[str]:
 
 
 class _Convolution(Builder):
+    arity = Arity(inputs=(2, 3))
     activation = True
     weight_order: ClassVar[list[int]]
     """The permutation to ONNX's [O, I / groups, kh, kw]."""
@@ -45,7 +46,7 @@ class _Convolution(Builder):
         """None if weights of this shape do not fit that many input channels."""
 
     def validate(self, node: Operator) -> Iterator[str]:
-        if faults := list(node.expect(inputs=(2, 3), outputs=1)) or list(_rank_faults(node, 0)):
+        if faults := list(_rank_faults(node, 0)):
             yield from faults
             return
         x, weights = node.operand(0), [size or 0 for size in node.operand(1).shape]
@@ -141,10 +142,11 @@ def _transposed(
 class TransposeConv(Builder):
     """ConvTranspose"""
 
+    arity = Arity(inputs=(3, 4))
     activation = True
 
     def validate(self, node: Operator) -> Iterator[str]:
-        if faults := list(node.expect(inputs=(3, 4), outputs=1)) or list(_rank_faults(node, 2)):
+        if faults := list(_rank_faults(node, 2)):
             yield from faults
             return
         yield from _transposed_faults(node, Window.of(node, _kernel(node)), x=2, bias=3)
@@ -171,8 +173,10 @@ _MEDIAPIPE_PADDING = {1: SAME, 2: VALID}
 class Convolution2DTransposeBias(Builder):
     """ConvTranspose, for MediaPipe's custom operator."""
 
+    arity = Arity(inputs=3)
+
     def validate(self, node: Operator) -> Iterator[str]:
-        if faults := list(node.expect(inputs=3, outputs=1)) or list(_rank_faults(node, 0)):
+        if faults := list(_rank_faults(node, 0)):
             yield from faults
             return
         if (size := len(node.custom_options)) != _MEDIAPIPE_OPTIONS.size:

@@ -4,9 +4,8 @@ from collections.abc import Iterator, Mapping, Sequence
 from math import prod
 from typing import TypeAlias
 
-from graphmill.formats.circle.emitter import Emitter
 from graphmill.formats.circle.reading import Operand, Operator
-from graphmill.ir import DType, Value
+from graphmill.ir import DType
 
 Names: TypeAlias = Mapping[int, str]
 """What a message calls the input at each position. Checks pass over those that are absent."""
@@ -14,8 +13,6 @@ Sizes: TypeAlias = Sequence[int | None]
 
 NONE, TANH = 0, 4
 """The schema's activations, where the option is no fused activation."""
-
-_NARROW = (DType.BOOL, DType.INT8, DType.UINT8, DType.INT16, DType.UINT16)
 
 
 def present(node: Operator, names: Names) -> Iterator[str]:
@@ -70,13 +67,6 @@ def fits(shape: Sizes, wanted: Sizes) -> bool:
 
 def spelled(shape: Sizes) -> str:
     return f"[{','.join('?' if size is None else str(size) for size in shape)}]"
-
-
-def widened(g: Emitter, value: Value) -> Value:
-    """The value in a type for which onnxruntime has Where, TopK and the scatters."""
-    if value.dtype is DType.UINT32:
-        return g.cast(value, DType.INT64)
-    return g.cast(value, DType.INT32) if value.dtype in _NARROW else value
 
 
 def _labelled(node: Operator, names: Names) -> Iterator[tuple[str, Operand]]:

@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from functools import reduce
 from typing import ClassVar
 
+from graphmill.formats.circle.builder import Arity
 from graphmill.formats.circle.builders.computing import (
     BOOLS,
     BYTES,
@@ -111,7 +112,7 @@ class Square(Computing):
 
 
 class Binary(Elementwise):
-    arity = 2
+    arity = Arity(inputs=2)
     takes = NUMBERS
 
 
@@ -165,7 +166,7 @@ class Minimum(Extremum):
 
 @builder("ADD_N")
 class AddN(Computing):
-    arity = (2, None)
+    arity = Arity(inputs=(2, None))
     takes = NUMBERS
 
     def check(self, node: Operator, inputs: list[Operand]) -> Iterator[str]:

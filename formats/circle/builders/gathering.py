@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 
-from graphmill.formats.circle.builder import Builder
+from graphmill.formats.circle.builder import Arity, Builder
 from graphmill.formats.circle.builders.movement import (
     axis_faults,
     known_ints,
@@ -19,12 +19,10 @@ from graphmill.ir import DType, Value
 
 @builder("GATHER")
 class Gather(Builder):
+    arity = Arity(inputs=2)
     moves_data = True
 
     def validate(self, node: Operator) -> Iterator[str]:
-        if faults := list(node.expect(inputs=2, outputs=1)):
-            yield from faults
-            return
         yield from _table_faults(node, 0)
         yield from _position_faults(node, 1)
         axis, batch = node.options.int("axis"), node.options.int("batch_dims")
@@ -59,12 +57,10 @@ class Gather(Builder):
 
 @builder("GATHER_ND")
 class GatherNd(Builder):
+    arity = Arity(inputs=2)
     moves_data = True
 
     def validate(self, node: Operator) -> Iterator[str]:
-        if faults := list(node.expect(inputs=2, outputs=1)):
-            yield from faults
-            return
         yield from type_faults(node, 0)
         yield from _position_faults(node, 1)
         rank, depth = known_rank(node, 0), known_size(node, 1, -1)
@@ -84,12 +80,10 @@ class GatherNd(Builder):
 class EmbeddingLookup(Builder):
     """The ids are input 0 and the table input 1."""
 
+    arity = Arity(inputs=2)
     moves_data = True
 
     def validate(self, node: Operator) -> Iterator[str]:
-        if faults := list(node.expect(inputs=2, outputs=1)):
-            yield from faults
-            return
         yield from vector_faults(node, 0)
         yield from _table_faults(node, 1)
         yield from _range_faults(known_ints(node, 0), known_size(node, 1, 0))

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 
-from graphmill.formats.circle.builder import Builder, MultiOutputBuilder
+from graphmill.formats.circle.builder import Arity, Builder, MultiOutputBuilder
 from graphmill.formats.circle.builders.movement import (
     axis_faults,
     index_faults,
@@ -24,6 +24,7 @@ from graphmill.ir import Value
 class Concatenation(Builder):
     """Its inputs can differ in scale, so it works on real values."""
 
+    arity = Arity(inputs=(1, None))
     activation = True
 
     def validate(self, node: Operator) -> Iterator[str]:
@@ -42,6 +43,7 @@ class Concatenation(Builder):
 
 @builder("PACK")
 class Pack(Builder):
+    arity = Arity(inputs=(1, None))
     moves_data = True
 
     def validate(self, node: Operator) -> Iterator[str]:
@@ -62,10 +64,11 @@ class Pack(Builder):
 
 @builder("UNPACK")
 class Unpack(MultiOutputBuilder):
+    arity = Arity(inputs=1, outputs=None)
     moves_data = True
 
     def validate(self, node: Operator) -> Iterator[str]:
-        if faults := list(_parting_faults(node, "num", inputs=1)):
+        if faults := list(_count_faults(node, "num")):
             yield from faults
             return
         yield from type_faults(node, 0)
@@ -84,10 +87,12 @@ class Unpack(MultiOutputBuilder):
 class Split(MultiOutputBuilder):
     """The axis is input 0 and the data input 1."""
 
+    arity = Arity(inputs=2, outputs=None, constant=(0,))
     moves_data = True
 
     def validate(self, node: Operator) -> Iterator[str]:
-        if faults := list(_parting_faults(node, "num_splits", inputs=2, constant=(0,))) or [
+        if faults := [
+            *_count_faults(node, "num_splits"),
             *index_faults(node, 0),
             *single_faults(node, 0),
         ]:
@@ -106,10 +111,12 @@ class Split(MultiOutputBuilder):
 
 @builder("SPLIT_V")
 class SplitV(MultiOutputBuilder):
+    arity = Arity(inputs=3, outputs=None, constant=(1, 2))
     moves_data = True
 
     def validate(self, node: Operator) -> Iterator[str]:
-        if faults := list(_parting_faults(node, "num_splits", inputs=3, constant=(1, 2))) or [
+        if faults := [
+            *_count_faults(node, "num_splits"),
             *vector_faults(node, 1, len(node.outputs)),
             *index_faults(node, 2),
             *single_faults(node, 2),
@@ -148,9 +155,6 @@ def _ranks(node: Operator) -> set[int]:
 
 
 def _joining_faults(node: Operator) -> Iterator[str]:
-    if faults := list(node.expect(inputs=(1, None), outputs=1)):
-        yield from faults
-        return
     yield from type_faults(node, *range(len(node.inputs)))
     if len(ranks := _ranks(node)) > 1:
         yield f"its inputs have ranks {sorted(ranks)}; they must share one"
@@ -163,10 +167,9 @@ def _size_faults(node: Operator, axes: Sequence[int]) -> Iterator[str]:
             yield f"its inputs have sizes {sorted(sizes)} on axis {axis}; they must share one"
 
 
-def _parting_faults(
-    node: Operator, option: str, *, inputs: int, constant: tuple[int, ...] = ()
-) -> Iterator[str]:
+def _count_faults(node: Operator, option: str) -> Iterator[str]:
+    """The option must give the number of outputs."""
     if (count := node.options.int(option)) < 1:
         yield f"{option} is {count}; it must be at least 1"
     else:
-        yield from node.expect(inputs=inputs, outputs=count, constant=constant)
+        yield from node.expect(outputs=count)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
+from graphmill.formats.circle.builder import Arity
 from graphmill.formats.circle.builders.computing import (
     BOOLS,
     BYTES,
@@ -78,7 +79,7 @@ class LogicalNot(Elementwise):
 
 
 class Selection(Computing):
-    arity = 3
+    arity = Arity(inputs=3)
     data = slice(1, None)
     takes = NUMBERS_OR_BOOLS
     moves_data = True

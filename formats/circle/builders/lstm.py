@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from graphmill.formats.circle.builder import Builder, MultiOutputBuilder
+from graphmill.formats.circle.builder import Arity, Builder, MultiOutputBuilder
 from graphmill.formats.circle.builders.demands import (
     TANH,
     Names,
@@ -66,11 +66,11 @@ _BACKWARD = _Layer(first=18, hidden=37, cell=38, backward=True)
 
 @builder("UNIDIRECTIONAL_SEQUENCE_LSTM")
 class UnidirectionalSequenceLstm(Builder):
+    arity = Arity(inputs=(1, 24), rank=3)
+
     def validate(self, node: Operator) -> Iterator[str]:
         if len(node.inputs) not in (20, 24):
             yield f"it has {len(node.inputs)} inputs; it must have 20 or 24"
-        elif faults := list(node.expect(inputs=(1, 24), outputs=1, rank=3)):
-            yield from faults
         elif any(node.input(index) for index in range(20, 24)):
             yield "layer normalization is not supported"
         elif node.options.bool("diagonal_recurrent_tensors"):
@@ -85,11 +85,13 @@ class UnidirectionalSequenceLstm(Builder):
 
 @builder("BIDIRECTIONAL_SEQUENCE_LSTM")
 class BidirectionalSequenceLstm(MultiOutputBuilder):
+    arity = Arity(inputs=(1, 48), outputs=None, rank=3)
+
     def validate(self, node: Operator) -> Iterator[str]:
         merged = node.options.bool("merge_outputs")
         if len(node.inputs) != 48:
             yield f"it has {len(node.inputs)} inputs; it must have 48"
-        elif faults := list(node.expect(inputs=(1, 48), outputs=1 if merged else 2, rank=3)):
+        elif faults := list(node.expect(outputs=1 if merged else 2)):
             yield from faults
         elif any(extra and 0 not in extra.shape for extra in node.inputs[39:]):
             yield "auxiliary inputs are not supported"

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator
 from math import prod
 
-from graphmill.formats.circle.builder import Builder
+from graphmill.formats.circle.builder import Arity, Builder
 from graphmill.formats.circle.emitter import Emitter
 from graphmill.formats.circle.reading import Operator
 from graphmill.formats.circle.registry import builder
@@ -25,15 +25,14 @@ _SHUFFLED_ROWS = 16
 class FullyConnected(Builder):
     """Gemm, or MatMul and Add."""
 
+    arity = Arity(inputs=(2, 3), outputs=(1, 2))
     activation = True
 
     def validate(self, node: Operator) -> Iterator[str]:
         if node.options.int("weights_format") == _SHUFFLED_INT8:
             yield "the weights format SHUFFLED4x16INT8 is not supported; convert with plain weights"
             return
-        if faults := list(node.expect(inputs=(2, 3), outputs=1)):
-            yield from faults
-            return
+        yield from node.expect(outputs=1)  # Only that format has a second, its workspace.
         x, weights = node.operand(0), node.operand(1)
         if weights.rank != 2 or 0 in weights.shape:
             yield f"the weights have shape {list(weights.shape)}; they must be a matrix"
@@ -84,10 +83,9 @@ _ADJOINTS = ("adjoint_lhs", "adjoint_rhs")
 class BatchMatMul(Builder):
     """MatMul"""
 
+    arity = Arity(inputs=2)
+
     def validate(self, node: Operator) -> Iterator[str]:
-        if faults := list(node.expect(inputs=2, outputs=1)):
-            yield from faults
-            return
         a, b = (list(node.operand(position).shape) for position in (0, 1))
         if min(len(a), len(b)) < 2:
             yield f"the inputs have ranks {len(a)} and {len(b)}; both must be at least 2"

@@ -2,7 +2,8 @@
 
 from collections.abc import Iterator
 
-from graphmill.formats.circle.builder import Builder
+from graphmill.formats.circle.builder import Arity, Builder
+from graphmill.formats.circle.builders.computing import BYTES, widen
 from graphmill.formats.circle.builders.movement import (
     MIN,
     index_faults,
@@ -22,40 +23,39 @@ from graphmill.formats.circle.registry import builder
 from graphmill.ir import DType, Value
 
 REFLECT, SYMMETRIC = 0, 1
+_PADDABLE = (DType.BOOL, *BYTES)
+"""The narrow types that onnxruntime pads."""
 
 
 @builder("PAD")
 class Pad(Builder):
     """It works on real values, so quantized data is padded with its zero point."""
 
+    arity = Arity(inputs=(2, 3))
+
     def validate(self, node: Operator) -> Iterator[str]:
-        # LiteRT runs both operators with one kernel, so either can have a value.
-        if faults := list(node.expect(inputs=(2, 3), outputs=1)):
-            yield from faults
-            return
         yield from _padding_faults(node)
         if node.input(2):
             yield from single_faults(node, 2)
         yield from type_faults(node, *((0, 2) if node.input(2) else (0,)))
 
     def build(self, g: Emitter, node: Operator) -> Value:
-        value = _widened(g, scalar(g, g.input(node, 2))) if node.input(2) else None
-        return g.op.Pad(_widened(g, g.input(node, 0)), _onnx_pads(g, node), value)
+        value = widen(g, scalar(g, g.input(node, 2)), keep=_PADDABLE) if node.input(2) else None
+        return g.op.Pad(widen(g, g.input(node, 0), keep=_PADDABLE), _onnx_pads(g, node), value)
 
 
 @builder("PADV2")
 class PadV2(Pad):
-    """Input 2 is the value to pad with."""
+    """Input 2 is the value to pad with. LiteRT has one kernel for both, so either can have it."""
 
 
 @builder("MIRROR_PAD")
 class MirrorPad(Builder):
+    arity = Arity(inputs=2, constant=(1,))
     moves_data = True
 
     def validate(self, node: Operator) -> Iterator[str]:
-        if faults := list(node.expect(inputs=2, outputs=1, constant=(1,))) or list(
-            _padding_faults(node)
-        ):
+        if faults := list(_padding_faults(node)):
             yield from faults
             return
         yield from type_faults(node, 0)
@@ -69,7 +69,7 @@ class MirrorPad(Builder):
     def build(self, g: Emitter, node: Operator) -> Value:
         x = g.stored(node, 0)
         if node.options.int("mode") == REFLECT:
-            return g.op.Pad(_widened(g, x), _onnx_pads(g, node), mode="reflect")
+            return g.op.Pad(widen(g, x, keep=_PADDABLE), _onnx_pads(g, node), mode="reflect")
         # SYMMETRIC repeats the edge, which no mode of ONNX's Pad does.
         for axis, (before, after) in enumerate(_pairs(node)):
             head = [g.op.Slice(x, [before - 1], [MIN], [axis], [-1])] if before else []
@@ -99,8 +99,3 @@ def _onnx_pads(g: Emitter, node: Operator) -> Value | list[int]:
     if (pads := known_ints(node, 1)) is not None:
         return pads[::2] + pads[1::2]
     return g.op.Reshape(g.op.Transpose(g.index(node, 1), perm=[1, 0]), [-1])
-
-
-def _widened(g: Emitter, x: Value) -> Value:
-    """onnxruntime pads no 16-bit integers. `emit` casts the result back."""
-    return g.cast(x, DType.INT32) if x.dtype in (DType.INT16, DType.UINT16) else x

@@ -7,7 +7,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from graphmill.formats.circle.builder import Builder
+from graphmill.formats.circle.builder import Arity, Builder
 from graphmill.formats.circle.emitter import Emitter
 from graphmill.formats.circle.reading import Operator
 from graphmill.formats.circle.registry import builder
@@ -34,6 +34,7 @@ def _average(g: Emitter, x: Value, attributes: dict[str, Parameter], pads: Value
 
 
 class _Pool(Builder):
+    arity = Arity(inputs=1, rank=4)
     activation = True
 
     @abstractmethod
@@ -43,9 +44,6 @@ class _Pool(Builder):
         """Pool an NCHW value, with what `Window.attributes` gives."""
 
     def validate(self, node: Operator) -> Iterator[str]:
-        if faults := list(node.expect(inputs=1, outputs=1, rank=4)):
-            yield from faults
-            return
         yield from real_faults(node, 0)
         yield from _window(node).faults_on(node.operand(0).shape[1:3])
 
@@ -90,10 +88,9 @@ class MaxPool2D(_Pool):
 class LocalResponseNormalization(Builder):
     """LRN"""
 
+    arity = Arity(inputs=1, rank=4)
+
     def validate(self, node: Operator) -> Iterator[str]:
-        if faults := list(node.expect(inputs=1, outputs=1, rank=4)):
-            yield from faults
-            return
         yield from real_faults(node, 0)
         if (radius := node.options.int("radius")) < 0:
             yield f"radius is {radius}; it must be at least 0"

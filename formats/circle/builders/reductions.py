@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator
 from typing import ClassVar
 
+from graphmill.formats.circle.builder import Arity
 from graphmill.formats.circle.builders.computing import (
     BOOLS,
     BYTES,
@@ -12,26 +13,20 @@ from graphmill.formats.circle.builders.computing import (
     NUMBERS,
     NUMBERS_OR_BOOLS,
     Computing,
-    known_rank,
     spell_shape,
     widen,
 )
+from graphmill.formats.circle.builders.movement import ints, known_ints, known_rank
 from graphmill.formats.circle.emitter import Emitter
 from graphmill.formats.circle.reading import Operand, Operator
 from graphmill.formats.circle.registry import builder
 from graphmill.ir import Value
 
 
-def _axes(node: Operator) -> list[int]:
-    axes = node.constant(1)
-    return [] if axes is None else axes.ravel().tolist()
-
-
 class AlongAxes(Computing):
     """An operator whose second input names axes of the first."""
 
-    arity = 2
-    constants: ClassVar[tuple[int, ...]] = (1,)
+    arity = Arity(inputs=2, constant=(1,))
     data = slice(1)
     takes = NUMBERS
     one_axis: ClassVar[bool] = False
@@ -45,7 +40,7 @@ class AlongAxes(Computing):
             yield f"the axis is {spell_shape(axes)}; it must have one element"
         # LiteRT reduces a scalar to itself, whatever the axes.
         if x.rank or (self.one_axis and x.has_rank):
-            for axis in dict.fromkeys(_axes(node)):
+            for axis in dict.fromkeys(known_ints(node, 1) or ()):
                 if not -x.rank <= axis < x.rank:
                     yield f"axis {axis} is out of range for rank {x.rank}"
 
@@ -55,8 +50,8 @@ class Reduction(AlongAxes):
 
     def build(self, g: Emitter, node: Operator) -> Value:
         x = g.input(node, 0)
-        rank = known_rank(node.operand(0)) if x.rank is None else x.rank
-        if rank == 0 or not (axes := _axes(node)):
+        rank = known_rank(node, 0) if x.rank is None else x.rank
+        if rank == 0 or not (axes := ints(node, 1)):
             return g.op.Identity(x)  # To ONNX, no axes would mean all.
         distinct = sorted({axis % rank if rank else axis for axis in axes})
         keep = int(node.options.bool("keep_dims"))
@@ -109,7 +104,7 @@ class ArgExtremum(AlongAxes):
     def build(self, g: Emitter, node: Operator) -> Value:
         # Scales are positive, so stored integers are in the order of their real values.
         x = widen(g, g.stored(node, 0), keep=BYTES)
-        return g.node(self.op, x, axis=_axes(node)[0], keepdims=0).output
+        return g.node(self.op, x, axis=ints(node, 1)[0], keepdims=0).output
 
 
 @builder("ARG_MAX")
@@ -124,7 +119,7 @@ class ArgMin(ArgExtremum):
 
 @builder("CUMSUM")
 class CumSum(AlongAxes):
-    constants = ()
+    arity = Arity(inputs=2)
     one_axis = True
 
     def build(self, g: Emitter, node: Operator) -> Value:

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from math import prod
 
-from graphmill.formats.circle.builder import Builder
+from graphmill.formats.circle.builder import Arity, Builder
 from graphmill.formats.circle.builders.movement import (
     axis_faults,
     flip,
@@ -26,12 +26,10 @@ from graphmill.ir import DType, Value
 
 @builder("RESHAPE")
 class Reshape(Builder):
+    arity = Arity(inputs=(1, 2))
     moves_data = True
 
     def validate(self, node: Operator) -> Iterator[str]:
-        if faults := list(node.expect(inputs=(1, 2), outputs=1)):
-            yield from faults
-            return
         yield from type_faults(node, 0)
         if (target := self._target(node)) is None:
             return
@@ -63,12 +61,10 @@ class Reshape(Builder):
 
 @builder("SQUEEZE")
 class Squeeze(Builder):
+    arity = Arity(inputs=1)
     moves_data = True
 
     def validate(self, node: Operator) -> Iterator[str]:
-        if faults := list(node.expect(inputs=1, outputs=1)):
-            yield from faults
-            return
         yield from type_faults(node, 0)
         axes = node.options.ints("squeeze_dims")
         yield from axis_faults(axes, known_rank(node, 0))
@@ -84,12 +80,10 @@ class Squeeze(Builder):
 
 @builder("EXPAND_DIMS")
 class ExpandDims(Builder):
+    arity = Arity(inputs=2, constant=(1,))
     moves_data = True
 
     def validate(self, node: Operator) -> Iterator[str]:
-        if faults := list(node.expect(inputs=2, outputs=1, constant=(1,))):
-            yield from faults
-            return
         yield from type_faults(node, 0)
         yield from index_faults(node, 1)
         yield from single_faults(node, 1)
@@ -102,12 +96,10 @@ class ExpandDims(Builder):
 
 @builder("TRANSPOSE")
 class Transpose(Builder):
+    arity = Arity(inputs=2, constant=(1,))
     moves_data = True
 
     def validate(self, node: Operator) -> Iterator[str]:
-        if faults := list(node.expect(inputs=2, outputs=1, constant=(1,))):
-            yield from faults
-            return
         yield from type_faults(node, 0)
         yield from vector_faults(node, 1, known_rank(node, 0))
         perm = known_ints(node, 1) or []
@@ -121,12 +113,10 @@ class Transpose(Builder):
 
 @builder("BROADCAST_TO")
 class BroadcastTo(Builder):
+    arity = Arity(inputs=2)
     moves_data = True
 
     def validate(self, node: Operator) -> Iterator[str]:
-        if faults := list(node.expect(inputs=2, outputs=1)):
-            yield from faults
-            return
         yield from type_faults(node, 0)
         yield from vector_faults(node, 1)
         yield from negative_faults(node, 1, "a size")
@@ -144,12 +134,10 @@ class BroadcastTo(Builder):
 
 @builder("TILE")
 class Tile(Builder):
+    arity = Arity(inputs=2)
     moves_data = True
 
     def validate(self, node: Operator) -> Iterator[str]:
-        if faults := list(node.expect(inputs=2, outputs=1)):
-            yield from faults
-            return
         yield from type_faults(node, 0)
         yield from vector_faults(node, 1, known_rank(node, 0))
         yield from negative_faults(node, 1, "a multiple")
@@ -160,12 +148,10 @@ class Tile(Builder):
 
 @builder("REVERSE_V2")
 class ReverseV2(Builder):
+    arity = Arity(inputs=2, constant=(1,))
     moves_data = True
 
     def validate(self, node: Operator) -> Iterator[str]:
-        if faults := list(node.expect(inputs=2, outputs=1, constant=(1,))):
-            yield from faults
-            return
         yield from type_faults(node, 0)
         yield from index_faults(node, 1)
         axes, rank = known_ints(node, 1) or [], known_rank(node, 0)
@@ -179,12 +165,10 @@ class ReverseV2(Builder):
 
 @builder("REVERSE_SEQUENCE")
 class ReverseSequence(Builder):
+    arity = Arity(inputs=2)
     moves_data = True
 
     def validate(self, node: Operator) -> Iterator[str]:
-        if faults := list(node.expect(inputs=2, outputs=1)):
-            yield from faults
-            return
         yield from type_faults(node, 0)
         batch, time = node.options.int("batch_dim"), node.options.int("seq_dim")
         rank = node.operand(0).rank

@@ -6,7 +6,8 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from graphmill.formats.circle.builder import Builder
+from graphmill.formats.circle.builder import Arity, Builder
+from graphmill.formats.circle.builders.movement import type_faults
 from graphmill.formats.circle.emitter import Emitter
 from graphmill.formats.circle.reading import Operator
 from graphmill.formats.circle.registry import builder
@@ -64,10 +65,9 @@ def _resize(g: Emitter, node: Operator, x: Value, **attributes: Parameter) -> Va
 class ResizeBilinear(Builder):
     """Resize"""
 
+    arity = Arity(inputs=2, rank=4)
+
     def validate(self, node: Operator) -> Iterator[str]:
-        if faults := list(node.expect(inputs=2, outputs=1, rank=4)):
-            yield from faults
-            return
         yield from real_faults(node, 0)
         yield from _size_faults(node)
         if all(_flags(node)):
@@ -81,15 +81,12 @@ class ResizeBilinear(Builder):
 class ResizeNearestNeighbor(Builder):
     """Resize, or Gather where that would pick other pixels."""
 
+    arity = Arity(inputs=2, rank=4)
     moves_data = True
 
     def validate(self, node: Operator) -> Iterator[str]:
-        if faults := list(node.expect(inputs=2, outputs=1, rank=4)):
-            yield from faults
-            return
         yield from _size_faults(node)
-        if (given := node.operand(0).dtype) is not node.outputs[0].dtype:
-            yield f"the input is {given}, but the output is {node.outputs[0].dtype}"
+        yield from type_faults(node, 0)
 
     def build(self, g: Emitter, node: Operator) -> Value:
         x, flags = g.stored(node, 0), _flags(node)

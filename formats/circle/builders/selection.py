@@ -4,8 +4,9 @@ from collections.abc import Iterator, Sequence
 
 import numpy as np
 
-from graphmill.formats.circle.builder import Builder, MultiOutputBuilder
-from graphmill.formats.circle.builders.demands import of_type, shaped, single, widened
+from graphmill.formats.circle.builder import Arity, Builder, MultiOutputBuilder
+from graphmill.formats.circle.builders.computing import widen
+from graphmill.formats.circle.builders.demands import of_type, shaped, single
 from graphmill.formats.circle.emitter import Emitter
 from graphmill.formats.circle.reading import Operator
 from graphmill.formats.circle.registry import builder
@@ -17,12 +18,10 @@ _JUST_UNDER_ONE = 1 - 2.0**-24
 
 @builder("TOPK_V2")
 class TopKV2(MultiOutputBuilder):
+    arity = Arity(inputs=2, outputs=2)
     moves_data = True
 
     def validate(self, node: Operator) -> Iterator[str]:
-        if faults := list(node.expect(inputs=2, outputs=2)):
-            yield from faults
-            return
         yield from of_type(node, {1: "k"}, DType.INT16, DType.INT32, DType.INT64)
         yield from single(node, {1: "k"})
         k, shape = node.constant(1), node.operand(0).shape
@@ -32,15 +31,13 @@ class TopKV2(MultiOutputBuilder):
 
     def build(self, g: Emitter, node: Operator) -> Sequence[Value]:
         k = g.op.Reshape(g.index(node, 1), [1])
-        return g.node_with_outputs(2, "TopK", widened(g, g.stored(node, 0)), k).outputs
+        return g.node_with_outputs(2, "TopK", widen(g, g.stored(node, 0)), k).outputs
 
 
 @builder("UNIQUE")
 class Unique(MultiOutputBuilder):
+    arity = Arity(inputs=1, outputs=2, rank=1)
     moves_data = True
-
-    def validate(self, node: Operator) -> Iterator[str]:
-        yield from node.expect(inputs=1, outputs=2, rank=1)
 
     def build(self, g: Emitter, node: Operator) -> Sequence[Value]:
         x = g.stored(node, 0)
@@ -54,8 +51,7 @@ class Unique(MultiOutputBuilder):
 class Where(Builder):
     """The coordinates of the elements that are not zero, one to a row."""
 
-    def validate(self, node: Operator) -> Iterator[str]:
-        yield from node.expect(inputs=1, outputs=1)
+    arity = Arity(inputs=1)
 
     def build(self, g: Emitter, node: Operator) -> Value:
         return g.op.Transpose(g.op.NonZero(g.cast(g.stored(node, 0), DType.BOOL)), perm=[1, 0])
@@ -63,8 +59,10 @@ class Where(Builder):
 
 @builder("NON_MAX_SUPPRESSION_V4")
 class NonMaxSuppressionV4(MultiOutputBuilder):
+    arity = Arity(inputs=5, outputs=2, rank=2)
+
     def validate(self, node: Operator) -> Iterator[str]:
-        yield from list(node.expect(inputs=5, outputs=2, rank=2)) or _suppression_faults(node)
+        yield from _suppression_faults(node)
 
     def build(self, g: Emitter, node: Operator) -> Sequence[Value]:
         chosen = _survivors(g, node)
@@ -73,10 +71,9 @@ class NonMaxSuppressionV4(MultiOutputBuilder):
 
 @builder("NON_MAX_SUPPRESSION_V5")
 class NonMaxSuppressionV5(MultiOutputBuilder):
+    arity = Arity(inputs=6, outputs=3, rank=2, constant=(5,))
+
     def validate(self, node: Operator) -> Iterator[str]:
-        if faults := list(node.expect(inputs=6, outputs=3, rank=2, constant=(5,))):
-            yield from faults
-            return
         yield from _suppression_faults(node)
         if (sigma := node.constant(5)) is not None and np.any(sigma):
             yield "its sigma is not 0, and ONNX has no soft suppression"

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from graphmill.formats.circle.builder import Builder
+from graphmill.formats.circle.builder import Arity, Builder
 from graphmill.formats.circle.builders.movement import (
     negative_faults,
     scalar,
@@ -16,24 +16,23 @@ from graphmill.formats.circle.registry import builder
 from graphmill.ir import DType, Tensor, Value
 
 
-@builder("SHAPE")
-class Shape(Builder):
+class _Measuring(Builder):
+    arity = Arity(inputs=1)
     moves_data = True
 
     def validate(self, node: Operator) -> Iterator[str]:
-        yield from _measuring_faults(node)
+        if (dtype := node.outputs[0].dtype) not in (DType.INT32, DType.INT64):
+            yield f"its output is {dtype}; it must be int32 or int64"
 
+
+@builder("SHAPE")
+class Shape(_Measuring):
     def build(self, g: Emitter, node: Operator) -> Value:
         return g.op.Shape(g.stored(node, 0))
 
 
 @builder("RANK")
-class Rank(Builder):
-    moves_data = True
-
-    def validate(self, node: Operator) -> Iterator[str]:
-        yield from _measuring_faults(node)
-
+class Rank(_Measuring):
     def build(self, g: Emitter, node: Operator) -> Value:
         return g.op.Size(g.op.Shape(g.stored(node, 0)))
 
@@ -42,12 +41,10 @@ class Rank(Builder):
 class Fill(Builder):
     """The shape is input 0 and the value input 1."""
 
+    arity = Arity(inputs=2)
     moves_data = True
 
     def validate(self, node: Operator) -> Iterator[str]:
-        if faults := list(node.expect(inputs=2, outputs=1)):
-            yield from faults
-            return
         yield from vector_faults(node, 0)
         yield from negative_faults(node, 0, "a size")
         yield from single_faults(node, 1)
@@ -59,10 +56,9 @@ class Fill(Builder):
 
 @builder("RANGE")
 class Range(Builder):
+    arity = Arity(inputs=3)
+
     def validate(self, node: Operator) -> Iterator[str]:
-        if faults := list(node.expect(inputs=3, outputs=1)):
-            yield from faults
-            return
         yield from single_faults(node, 0, 1, 2)
         yield from type_faults(node, 0, 1, 2)
         if (dtype := node.operand(0).dtype) not in (DType.INT32, DType.INT64, DType.FLOAT):
@@ -76,18 +72,13 @@ class Range(Builder):
 
 @builder("ZEROS_LIKE")
 class ZerosLike(Builder):
+    arity = Arity(inputs=1)
+
     def validate(self, node: Operator) -> Iterator[str]:
-        yield from list(node.expect(inputs=1, outputs=1)) or type_faults(node, 0)
+        yield from type_faults(node, 0)
 
     def build(self, g: Emitter, node: Operator) -> Value:
         # Not x * 0, which keeps NaN and makes one of infinity.
         output = node.outputs[0]
         zero = Tensor.of([0], output.dtype if output.quantization is None else DType.FLOAT)
         return g.op.ConstantOfShape(g.op.Shape(g.stored(node, 0)), value=zero)
-
-
-def _measuring_faults(node: Operator) -> Iterator[str]:
-    if faults := list(node.expect(inputs=1, outputs=1)):
-        yield from faults
-    elif (dtype := node.outputs[0].dtype) not in (DType.INT32, DType.INT64):
-        yield f"its output is {dtype}; it must be int32 or int64"

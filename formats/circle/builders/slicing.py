@@ -1,9 +1,9 @@
 """Slice and StridedSlice."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from dataclasses import dataclass
 
-from graphmill.formats.circle.builder import Builder
+from graphmill.formats.circle.builder import Arity, Builder
 from graphmill.formats.circle.builders.movement import (
     MAX,
     MIN,
@@ -20,20 +20,16 @@ from graphmill.formats.circle.builders.movement import (
 from graphmill.formats.circle.emitter import Emitter
 from graphmill.formats.circle.reading import Operator
 from graphmill.formats.circle.registry import builder
-from graphmill.ir import DType, Value
-
-Bound = int | Value
-"""Where a slice starts or ends on one axis: a number, or a computed vector of one."""
+from graphmill.formats.circle.sizes import Size, vector
+from graphmill.ir import Value
 
 
 @builder("SLICE")
 class Slice(Builder):
+    arity = Arity(inputs=3)
     moves_data = True
 
     def validate(self, node: Operator) -> Iterator[str]:
-        if faults := list(node.expect(inputs=3, outputs=1)):
-            yield from faults
-            return
         yield from type_faults(node, 0)
         begins, sizes = known_ints(node, 1), known_ints(node, 2)
         rank = known_rank(node, 0) or len(begins or sizes or ()) or None
@@ -63,12 +59,11 @@ class Slice(Builder):
 class StridedSlice(Builder):
     """NumPy's indexing. Bit k of each mask belongs to entry k of the index, not to axis k."""
 
+    arity = Arity(inputs=4, constant=(3,))
     moves_data = True
 
     def validate(self, node: Operator) -> Iterator[str]:
-        if faults := list(node.expect(inputs=4, outputs=1, constant=(3,))) or list(
-            vector_faults(node, 3)
-        ):
+        if faults := list(vector_faults(node, 3)):
             yield from faults
             return
         yield from type_faults(node, 0)
@@ -100,8 +95,8 @@ class StridedSlice(Builder):
         x = flip(g, x, [axis for axis, cut in cuts.items() if cut.step < 0])
         cuts = {axis: cut.forwards(g) for axis, cut in cuts.items()}
         if cuts := {axis: cut for axis, cut in cuts.items() if cut != _Cut(0, MAX, 1)}:
-            starts = _vector(g, [cut.start for cut in cuts.values()])
-            ends = _vector(g, [cut.end for cut in cuts.values()])
+            starts = vector(g, *(cut.start for cut in cuts.values()))
+            ends = vector(g, *(cut.end for cut in cuts.values()))
             x = g.op.Slice(x, starts, ends, list(cuts), [cut.step for cut in cuts.values()])
         if shrunk:
             x = g.op.Squeeze(x, [axes[entry] for entry in sorted(shrunk)])
@@ -110,7 +105,7 @@ class StridedSlice(Builder):
 
     def _cut(self, g: Emitter, node: Operator, x: Value, entry: int, axis: int) -> "_Cut":
         step = ints(node, 3)[entry]
-        start: Bound = 0 if step > 0 else -1
+        start: Size = 0 if step > 0 else -1
         if entry not in _marked(node, "begin_mask"):
             start = _bound(g, node, 1, entry)
         if entry in _marked(node, "shrink_axis_mask"):
@@ -121,7 +116,7 @@ class StridedSlice(Builder):
             return _Cut(start, MAX if step > 0 else MIN, step)
         end = _bound(g, node, 2, entry)
         if node.options.bool("offset"):  # The end counts from where the slice really starts.
-            size, first = size_of(g, x, axis), _vector(g, [start])
+            size, first = size_of(g, x, axis), vector(g, start)
             first = g.op.Where(g.op.Less(first, 0), g.op.Add(first, size), first)
             low, high = (0, size) if step > 0 else (-1, g.op.Sub(size, 1))
             end = g.op.Add(g.op.Min(g.op.Max(first, low), high), end)
@@ -130,8 +125,8 @@ class StridedSlice(Builder):
 
 @dataclass(frozen=True)
 class _Cut:
-    start: Bound
-    end: Bound
+    start: Size
+    end: Size
     step: int
 
     def forwards(self, g: Emitter) -> "_Cut":
@@ -163,13 +158,6 @@ def _input_axes(node: Operator) -> dict[int, int]:
     return _positions(node, _marked(node, "new_axis_mask"))
 
 
-def _bound(g: Emitter, node: Operator, slot: int, entry: int) -> Bound:
+def _bound(g: Emitter, node: Operator, slot: int, entry: int) -> Size:
     known = known_ints(node, slot)
     return g.op.Gather(g.index(node, slot), [entry]) if known is None else known[entry]
-
-
-def _vector(g: Emitter, bounds: Sequence[Bound]) -> Value:
-    numbers = [bound for bound in bounds if isinstance(bound, int)]
-    if len(numbers) == len(bounds):
-        return g.const(numbers, like=DType.INT64)
-    return g.op.Concat(*([bound] if isinstance(bound, int) else bound for bound in bounds), axis=0)

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from graphmill.formats.circle.builder import Builder
+from graphmill.formats.circle.builder import Arity, Builder
 from graphmill.formats.circle.builders.demands import (
     TANH,
     holds,
@@ -23,10 +23,11 @@ _FEATURES, _TIME, _BIAS = {1: "the feature weights"}, {2: "the time weights"}, {
 class Svdf(Builder):
     """It applies its activation itself, as the only operator on which LiteRT honours TANH."""
 
+    arity = Arity(inputs=(3, 5), rank=2)
+
     def validate(self, node: Operator) -> Iterator[str]:
         state = {max(len(node.inputs), 4) - 1: "the state"}
-        structure = node.expect(inputs=(3, 5), outputs=1, rank=2)
-        if faults := list(structure) or list(present(node, state)):
+        if faults := list(present(node, state)):
             yield from faults
             return
         if node.operand(0).quantization is not None:

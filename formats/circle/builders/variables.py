@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from weakref import WeakKeyDictionary
 
-from graphmill.formats.circle.builder import BuilderBase, MultiOutputBuilder
+from graphmill.formats.circle.builder import Arity, BuilderBase, MultiOutputBuilder
 from graphmill.formats.circle.emitter import Emitter
 from graphmill.formats.circle.reading import Operand, Operator, Subgraph
 from graphmill.formats.circle.registry import builder
@@ -23,11 +23,11 @@ class _Variable:
 
 @builder("VAR_HANDLE")
 class VarHandle(BuilderBase):
+    arity = Arity(inputs=0)
     takes_handles = True
 
     def validate(self, node: Operator) -> Iterator[str]:
-        yield from node.expect(inputs=0)
-        if not all(output.is_resource for output in node.outputs):
+        if not node.outputs[0].is_resource:
             yield "its output must have type RESOURCE"
 
     def emit(self, g: Emitter, node: Operator) -> None:
@@ -36,11 +36,12 @@ class VarHandle(BuilderBase):
 
 @builder("READ_VARIABLE")
 class ReadVariable(MultiOutputBuilder):
+    arity = Arity(inputs=1)
     moves_data = True
     takes_handles = True
 
     def validate(self, node: Operator) -> Iterator[str]:
-        yield from list(node.expect(inputs=1)) or _access(node, node.outputs[0])
+        yield from _access(node, node.outputs[0])
 
     def build(self, g: Emitter, node: Operator) -> Sequence[Value]:
         return [g.states.by_key[_variable(node)].current]
@@ -48,10 +49,11 @@ class ReadVariable(MultiOutputBuilder):
 
 @builder("ASSIGN_VARIABLE")
 class AssignVariable(MultiOutputBuilder):
+    arity = Arity(inputs=2, outputs=0)
     takes_handles = True
 
     def validate(self, node: Operator) -> Iterator[str]:
-        yield from list(node.expect(inputs=2, outputs=0)) or _access(node, node.operand(1))
+        yield from _access(node, node.operand(1))
 
     def build(self, g: Emitter, node: Operator) -> Sequence[Value]:
         variable = _variable(node)
@@ -64,8 +66,9 @@ class AssignVariable(MultiOutputBuilder):
 
 @builder("CALL_ONCE")
 class CallOnce(MultiOutputBuilder):
+    arity = Arity(inputs=0, outputs=0)
+
     def validate(self, node: Operator) -> Iterator[str]:
-        yield from node.expect(inputs=0, outputs=0)
         init = node.file.subgraphs[node.called[0]]
         for step in init.operators:
             value = step.input(1) if step.name == "ASSIGN_VARIABLE" else None

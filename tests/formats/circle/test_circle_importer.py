@@ -20,7 +20,7 @@ from circle_files import (
     run_imported,
 )
 
-from graphmill.formats.circle.builder import Builder
+from graphmill.formats.circle.builder import Arity, Builder
 from graphmill.formats.circle.importer import METADATA_KEY
 from graphmill.formats.circle.registry import Custom, Registry, default_registry
 from graphmill.ir.state import read_pairs
@@ -158,6 +158,33 @@ def test_a_quantized_variable_tensor_starts_at_real_zero():
     calls = run_imported(content, [[np.float32([1, 2])]] * 2, registry=registry)
     np.testing.assert_array_equal(calls, [[[1, 2]], [[2, 4]]])
     assert [pair.init for pair in read_pairs(imported(content, registry=registry))] == ["default"]
+
+
+class Shift(Builder):
+    arity = Arity(inputs=2, constant=(1,))
+
+    def validate(self, node):
+        if node.constant(1).size != 1:
+            yield "the shift must be one number"
+
+    def build(self, g, node):
+        return g.input(node, 0) + g.input(node, 1)
+
+
+@pytest.mark.parametrize(
+    ("builder", "inputs", "fault"),
+    [
+        (Shift(), [T((2,))], "it has 1 input; it needs 2"),
+        (Shift(), [T((2,)), T((1,))], "input 1 must be constant"),
+        (Shift(), [T((2,)), np.float32([1, 2])], "the shift must be one number"),
+        (RunningTotal(), [T((2,))], "it has 1 input; it needs 2"),
+    ],
+)
+def test_validate_may_rely_on_the_arity_or_check_it(builder, inputs, fault):
+    registry = Registry(default_registry())
+    registry.add("MUL", builder)
+    message = file_refusal(operator_file("MUL", inputs, [T((2,))]), registry=registry)
+    assert message.endswith(f"(MUL): {fault}")
 
 
 def test_two_builders_cannot_share_a_key():

@@ -44,7 +44,7 @@ X, BLOCK, NONE = T((4, 3, 4, 6)), ints(2, 2), ints([0, 0], [0, 0])
     [
         ("DEPTH_TO_SPACE", [X], {}, "block_size is 0"),
         ("DEPTH_TO_SPACE", [X], {"block_size": 2}, "the depth is 6"),
-        ("DEPTH_TO_SPACE", [T(X.shape, "int32")], {"block_size": 1}, "the input is int32"),
+        ("DEPTH_TO_SPACE", [T(X.shape, "int32")], {"block_size": 1}, "int32 and float"),
         ("SPACE_TO_DEPTH", [X], {"block_size": 2}, "the height is 3"),
         ("SPACE_TO_BATCH_ND", [X, BLOCK, NONE], None, "a padded axis is 3"),
         ("SPACE_TO_BATCH_ND", [X, T((2,), "int32"), NONE], None, "input 1 must be constant"),
