@@ -5,7 +5,6 @@ from dataclasses import replace
 from pathlib import Path
 from typing import TypeVar
 
-from graphmill.formats.reading import read_source
 from graphmill.ir import Graph
 from graphmill.ir.census import count_operators
 from graphmill.ir.store import Store
@@ -22,9 +21,7 @@ T = TypeVar("T")
 
 def build_directly(job: Job, threads: int) -> ModelResult:
     def make_runner(source: Source, context: PassContext, scratch: Path) -> Runner:
-        return DirectRunner(
-            lambda: read_source(source.path, source.reading), replace(context, store=Store(scratch))
-        )
+        return DirectRunner(source.read, replace(context, store=Store(scratch)))
 
     return Build(job, threads).run(make_runner)
 

@@ -81,7 +81,7 @@ class Build:
             self._transfer("fetch", lambda: fetch(job, source_data_files))
         report("import")
         source = Source(job)
-        found = survey(source.path, job.options)
+        found = survey(source, job.options)
         result.bytes_before, result.interface_before = source.size, found.ports
         context = PassContext(model_name=str(PurePosixPath(job.name).with_suffix("")))
         with publishing.staging(job) as staged:

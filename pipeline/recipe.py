@@ -65,6 +65,15 @@ def precision_steps(
     return [*steps, *_runtime_steps(options), Step.of("validate"), *mapping_steps(options)]
 
 
+def with_low_precision(options: Options) -> Options:
+    """For an import that is quantized. The same options, if they settle the matter themselves."""
+    # A precision has a stage of its own for it, and a list of passes is taken as it is.
+    is_named = find_pass("low-precision") in map(find_pass, (*options.enable, *options.disable))
+    if options.passes is not None or options.precision or is_named:
+        return options
+    return options.model_copy(update={"enable": (*options.enable, "low-precision")})
+
+
 def mapping_steps(options: Options) -> list[Step]:
     """They describe the model to publish, so they run again whenever that is another."""
     return _split_mappings(make_recipe(options).steps)[1]

@@ -7,8 +7,8 @@ from functools import cached_property
 
 from blake3 import blake3
 
-from graphmill.formats.reading import read_source, source_data_files
-from graphmill.ir import ModelError
+from graphmill.formats.reading import read_circle, read_source, source_data_files
+from graphmill.ir import Graph, ModelError
 from graphmill.pipeline.stages import import_options_of
 from graphmill.planning.fingerprints import Fingerprint, confirm, stamp_of
 from graphmill.planning.job import Job
@@ -21,6 +21,7 @@ class Source:
     def __init__(self, job: Job) -> None:
         self.path = job.source
         self.reading = import_options_of(job.options)
+        self._translated: Graph | None = None
         try:
             data = source_data_files(job.source)
             names = [job.source.name, *data]
@@ -32,6 +33,16 @@ class Source:
         thread = ThreadPoolExecutor(1)
         self._hashing = thread.submit(source_fingerprints, job, data)
         thread.shutdown(wait=False)
+
+    def read(self) -> Graph:
+        """A graph that is the caller's to change."""
+        model, self._translated = self._translated, None
+        return read_source(self.path, self.reading) if model is None else model
+
+    def translate(self, warnings: list[str]) -> Graph:
+        """A Circle or TFLite source, to look at. The next `read` hands over this very graph."""
+        self._translated = read_circle(self.path, self.reading, warnings)
+        return self._translated
 
     @cached_property
     def files(self) -> Mapping[str, Fingerprint]:

@@ -5,7 +5,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import TypeVar
 
-from graphmill.formats.reading import is_circle, read_source
+from graphmill.formats.reading import is_circle
 from graphmill.ir import Graph
 from graphmill.ir.census import count_operators
 from graphmill.ir.store import CacheMiss, Store
@@ -45,7 +45,7 @@ class Workbench:
         return self._store.has_graph(digest)
 
     def import_source(self, key: str) -> Entry:
-        model = read_source(self._source.path, self._source.reading)
+        model = self._source.read()
         weights = self._store.put_import(model, self._source.path)
         digest = self._store.put_graph(model)
         self._source.confirm()

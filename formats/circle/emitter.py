@@ -156,7 +156,9 @@ class Emitter(Builder):
         builder = self.shared.registry.find(node)
         assert builder is not None, "validation comes first"
         self._place = describe(node)
-        self._hint = next((out.name for out in node.outputs if out.name), node.name.lower())
+        # Converters join the names of all fused layers with ";", which would outweigh the weights.
+        name = next((out.name for out in node.outputs if out.name), node.name.lower())
+        self._hint = name.partition(";")[0]
         try:
             builder.emit(self, node)
         except NotExpressible as reason:

@@ -1,13 +1,9 @@
-"""What a file quantizes, as far as recipes and verification ask."""
+"""The steps in which the error of a quantized output is counted."""
 
-from graphmill.formats.circle.reading import File, Operand, Subgraph
+from graphmill.formats.circle.reading import Operand, Subgraph
 
 _STEPS_OF_16_BITS = 256
 """LiteRT's 16-bit kernels are far from exact in the last bit, so errors count in 8-bit steps."""
-
-
-def is_quantized(file: File) -> bool:
-    return any(each.quantization for subgraph in file.subgraphs for each in subgraph.tensors)
 
 
 def step_of(subgraph: Subgraph, output: Operand) -> float | None:

@@ -18,6 +18,8 @@ _TFLITE_BLOCKWISE = 2
 _QUANTIZED_DIMENSION = 16
 """The place of that field in its table's list of offsets."""
 _SHUFFLED_ROWS = 16
+_MEDIAPIPE = b"Convolution2DTransposeBias"
+_TRANSPOSE_CONV_WITH_BIAS = 3
 
 
 def repack(path: Path) -> bytes:
@@ -55,6 +57,40 @@ def _as_tflite(content: bytearray) -> bytearray:
                 _supply_bias(model, subgraph, operator)
             elif codes[operator.opcodeIndex] == _CODES.FULLY_CONNECTED:
                 _unshuffle(model, subgraph, operator)
+    return _packed(model)
+
+
+def without_mediapipe(content: bytes) -> bytes:
+    """A repacked file with TRANSPOSE_CONV for MediaPipe's operator, which only XNNPACK has."""
+    if _MEDIAPIPE not in content:
+        return content
+    model = circle.Model.ModelT.InitFromPackedBuf(content, 0)
+    for index, code in enumerate(model.operatorCodes):
+        if code.customCode != _MEDIAPIPE:
+            continue
+        code.builtinCode = code.deprecatedBuiltinCode = _CODES.TRANSPOSE_CONV
+        code.customCode, code.version = None, _TRANSPOSE_CONV_WITH_BIAS
+        for subgraph in model.subgraphs:
+            for operator in subgraph.operators or ():
+                if operator.opcodeIndex == index:
+                    _spell_as_transpose_conv(model, subgraph, operator)
+    return bytes(_packed(model))
+
+
+def _spell_as_transpose_conv(model: Any, subgraph: Any, operator: Any) -> None:
+    options = circle.TransposeConvOptions.TransposeConvOptionsT()
+    padding, options.strideW, options.strideH = struct.unpack("<3i", bytes(operator.customOptions))
+    options.padding = padding - 1
+    operator.builtinOptionsType = circle.BuiltinOptions.BuiltinOptions.TransposeConvOptions
+    operator.builtinOptions, operator.customOptions = options, None
+    shape = circle.Tensor.TensorT()
+    shape.shape, shape.type = [4], _TYPES.INT32
+    sizes = np.array(subgraph.tensors[operator.outputs[0]].shape, "<i4").view(np.uint8)
+    x, weights, bias = map(int, operator.inputs)
+    operator.inputs = [_add_constant(model, subgraph, shape, sizes), weights, x, bias]
+
+
+def _packed(model: Any) -> bytearray:
     builder = flatbuffers.Builder(0)
     builder.Finish(model.Pack(builder), file_identifier=b"TFL3")
     return bytearray(builder.Output())

@@ -12,7 +12,7 @@ import numpy as np
 from graphmill.formats.circle.importer import choose_signature, is_image
 from graphmill.formats.circle.quantized import step_of
 from graphmill.formats.circle.reading import Operand, Signature, Subgraph, read_file
-from graphmill.formats.circle.repacking import repack
+from graphmill.formats.circle.repacking import repack, without_mediapipe
 from graphmill.ir import Array, ModelError
 from graphmill.runtime.data import Sample
 from graphmill.runtime.errors import RunError, one_line
@@ -82,7 +82,9 @@ class Oracle:
         if find_spec("ai_edge_litert") is None:
             raise ModelError("LiteRT is not installed; install graphmill[tflite]")
         nhwc = [[self._as_nhwc(call) for call in stream] for stream in streams]
-        answers = (run_streams(program, nhwc, kernels) for kernels in (XNNPACK, PLAIN))
+        content, entry = program
+        programs = {XNNPACK: program, PLAIN: (without_mediapipe(content), entry)}
+        answers = (run_streams(each, nhwc, kernels) for kernels, each in programs.items())
         for feeds, *both in zip(streams, *answers, strict=True):
             if ran := [outputs for outputs in both if not isinstance(outputs, str)]:
                 self._runs.append(_Run(feeds, ran[0], ran[-1]))

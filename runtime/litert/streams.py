@@ -42,8 +42,6 @@ def _vary(array: Array, quantized: bool, rng: np.random.Generator) -> Array:
     if array.dtype.kind != "f" or not array.size or not np.isfinite(array).all():
         return array
     low, high = float(array.min()), float(array.max())
-    if low < 0 < high:  # Far outside its usual range, a network amplifies mere rounding.
-        low, high = max(low, -1), min(high, 1)
     return np.asarray(low + _pattern(array.shape, rng) * (high - low), array.dtype)
 
 

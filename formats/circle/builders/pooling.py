@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from abc import abstractmethod
 from collections.abc import Iterator
 
@@ -19,6 +20,9 @@ from graphmill.formats.circle.windows import Window
 from graphmill.ir import Value
 from graphmill.ir.builder import Parameter
 
+_LARGE_WINDOW = 256
+"""onnxruntime's pools keep one running sum, which drifts over many elements. ReduceMean's hold."""
+
 
 def _window(node: Operator) -> Window:
     return Window.of(node, (node.options.int("filter_height"), node.options.int("filter_width")))
@@ -26,6 +30,10 @@ def _window(node: Operator) -> Window:
 
 def _average(g: Emitter, x: Value, attributes: dict[str, Parameter], pads: Value | None) -> Value:
     """The mean of the part of each window that lies on the image."""
+    sizes = [size for size in (x.shape or ())[2:] if isinstance(size, int)]
+    is_whole = attributes["kernel_shape"] == sizes and attributes.get("pads") == [0, 0, 0, 0]
+    if is_whole and math.prod(sizes) >= _LARGE_WINDOW:
+        return g.op.ReduceMean(x, axes=[2, 3], keepdims=1)
     if pads is None:
         return g.op.AveragePool(x, count_include_pad=0, **attributes)
     ones = g.op.Expand(g.const(1, like=x), vector(g, 1, 1, g.op.Shape(x, start=2)))

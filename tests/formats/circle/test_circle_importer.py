@@ -60,6 +60,13 @@ def test_inner_values_keep_their_names_and_the_graph_is_sound():
     assert not find_faults(model)
 
 
+def test_the_joined_names_of_fused_layers_are_not_repeated():
+    x, y = T((2,), "int8", scale=0.1), T((2,), "int8", scale=0.1, name="relu;conv;bias")
+    model = imported(model_file(Subgraph([add(x, x, y)], [x], [y])))
+    names = [name for node in model.nodes() for name in (node.name, node.output.name)]
+    assert [name for name in names if ";" in name] == ["relu;conv;bias"]
+
+
 def test_each_dynamic_size_has_its_own_name():
     x = T((1, 1, 3), signature=(-1, -1, 3), name="x")
     model = imported(operator_file("ADD", [x, x], [T((1, 1, 3), signature=(-1, -1, 3))]))

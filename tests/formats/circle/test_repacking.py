@@ -1,7 +1,10 @@
+import struct
+
 import numpy as np
+import pytest
 from circle_files import T, operator_file, run_litert
 
-from graphmill.formats.circle.repacking import repack
+from graphmill.formats.circle.repacking import repack, without_mediapipe
 
 ROWS = np.arange(96, dtype=np.float32).reshape(32, 3)
 X = np.float32([[1, 2, 3]])
@@ -42,3 +45,18 @@ def test_the_axis_of_a_bias_is_repaired(tmp_path):
     options = {"stride_w": 1, "stride_h": 1, "depth_multiplier": 1}
     content = operator_file("DEPTHWISE_CONV_2D", [x, weights, bias], [y], options)
     assert run(tmp_path, content, np.ones((1, 1, 1, 2), np.int8)).ravel().tolist() == [12, 23]
+
+
+@pytest.mark.parametrize(("padding", "out"), [(1, (8, 9)), (2, (9, 10))])
+def test_the_plain_kernels_get_a_builtin_for_mediapipes_operator(padding, out):
+    rng = np.random.default_rng(0)
+    w, bias, x = (rng.random(shape, np.float32) for shape in [(3, 3, 4, 2), 3, (1, 4, 3, 2)])
+    content = operator_file(
+        "Convolution2DTransposeBias",
+        [T(x.shape), w, bias],
+        [T((1, *out, 3))],
+        custom_options=struct.pack("<3i", padding, 3, 2),
+    )
+    [[plain]] = run_litert(without_mediapipe(content), [[x]])
+    [[wanted]] = run_litert(content, [[x]], xnnpack=True)
+    np.testing.assert_allclose(plain, wanted, rtol=1e-5)

@@ -54,3 +54,10 @@ def test_an_endless_loop_is_stopped():
     )
     answers = run_streams((content, None), [[[np.array(True)]]], PLAIN, time_limit=0.5)
     assert answers == ["it takes more than 0.5 s"]
+
+
+def test_variations_span_the_range_of_their_sample():
+    [stream] = make_streams([[np.linspace(-128, 127, 64, dtype="float32")]], [False], seed=0)
+    made = np.concatenate([x for (x,) in stream[1:]])
+    assert -128 <= made.min() < -100
+    assert 100 < made.max() <= 127

@@ -1,3 +1,4 @@
+import numpy as np
 import pytest
 from circle_files import Op, Subgraph, T, check_model, check_operator, refusal
 from circle_images import SAME, VALID, image, slid, weights, window
@@ -21,6 +22,13 @@ def test_quantized_pool_with_an_activation(name, dtype):
     x, y = (T((1, size, size, 2), dtype, scale=0.06, zero_point=30) for size in (6, 3))
     options = window(SAME, (2, 2), filter_height=3, filter_width=3, fused_activation_function=3)
     check_operator(name, [x], [y], options)
+
+
+def test_the_mean_of_a_whole_large_image_does_not_drift():
+    x = np.full((1, 128, 128, 2), 1.1, np.float32)
+    options = window(VALID, (128, 128), filter_height=128, filter_width=128)
+    exact = {"expected": lambda x: x[:, :1, :1], "rtol": 3e-5, "atol": 0}
+    check_operator("AVERAGE_POOL_2D", [T(x.shape)], [T((1, 1, 1, 2))], options, feeds=[x], **exact)
 
 
 LRN = {"radius": 2, "bias": 0.7, "alpha": 0.3, "beta": 0.6}
