@@ -8,7 +8,7 @@ from graphmill.planning.destinations.record import STATE_FOLDER
 from graphmill.planning.errors import UsageError
 from graphmill.planning.options import Options
 from graphmill.planning.remote.catalogue import Catalogue
-from graphmill.planning.sources import file_id, find_models
+from graphmill.planning.sources import MODEL_FILE, file_id, find_models
 
 NO_ARCHIVE_OUTPUT = (
     "names an archive, but outputs are ONNX; write one with the pass stream-serialize:path=FILE"
@@ -72,7 +72,7 @@ def zoo_of_folder(folder: Path, destination: Path, options: Options) -> Zoo:
         raise UsageError(f"the source is a folder, but the destination {destination} is a file")
     models = sorted(find_models(folder, skip=destination))
     if not models:
-        raise UsageError(f"there is no .onnx file in {folder}")
+        raise UsageError(f"there is no {MODEL_FILE} in {folder}")
     entries = []
     for model in models:
         name = model.relative_to(folder).as_posix()

@@ -8,6 +8,7 @@ from graphmill.planning.options import Options
 from graphmill.planning.remote.catalogue import Catalogue, fixed_folder, is_one_model, list_remote
 from graphmill.planning.remote.downloads import local_copy
 from graphmill.planning.remote.urls import split_url
+from graphmill.planning.sources import MODEL_FILE
 
 
 def zoo_of_url(source: str, destination: Path, options: Options, *, into_folder: bool) -> Zoo:
@@ -19,7 +20,7 @@ def zoo_of_url(source: str, destination: Path, options: Options, *, into_folder:
         if destination.exists() and not destination.is_dir():
             raise UsageError(f"the source is a folder, but the destination {destination} is a file")
         if not models:
-            raise UsageError(f"there is no .onnx file in {source}")
+            raise UsageError(f"there is no {MODEL_FILE} in {source}")
     elif catalogue.find(split_url(models[0])) is None:
         raise UsageError(f"{source} does not exist")
 

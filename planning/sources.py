@@ -14,6 +14,8 @@ ARCHIVE_SUFFIX = ".gmill"
 CIRCLE_SUFFIXES = (".tflite", ".circle")
 MODEL_SUFFIXES = (".onnx", ARCHIVE_SUFFIX, *CIRCLE_SUFFIXES)
 """Those that `formats.reading` has a reader for."""
+MODEL_FILE = f"{', '.join(MODEL_SUFFIXES[:-1])} or {MODEL_SUFFIXES[-1]} file"
+"""What messages call a source."""
 
 
 def file_id(path: Path) -> FileId | None:

@@ -12,7 +12,7 @@ from graphmill.planning.manifest.document import Node, quoted, suggestion
 from graphmill.planning.remote.catalogue import Catalogue, fixed_folder, list_remote
 from graphmill.planning.remote.store import RemoteError
 from graphmill.planning.remote.urls import is_url
-from graphmill.planning.sources import file_id, find_models, fits, is_model_name
+from graphmill.planning.sources import MODEL_FILE, file_id, find_models, fits, is_model_name
 
 _WILDCARD = re.compile(r"[*?[]")
 
@@ -50,7 +50,7 @@ def find_match(node: Node, root: Path, destination: Path, catalogue: Catalogue) 
         return Match({path.name: path}, kept.parent.as_posix())
     models = sorted(_expand(path, rest, destination))
     if not models:
-        raise node.error(f"{quoted(text)} matches no .onnx file in {path}")
+        raise node.error(f"{quoted(text)} matches no {MODEL_FILE} in {path}")
     below = {model.relative_to(path).as_posix(): model for model in models}
     return Match(below, kept.as_posix(), (path, rest))
 
@@ -63,7 +63,7 @@ def _remote_match(node: Node, pattern: str, catalogue: Catalogue) -> Match:
     except RemoteError as error:
         raise node.error(f"cannot list {error.filename}: {error.strerror}") from None
     if not models:
-        raise node.error(f"{quoted(pattern)} matches no .onnx file")
+        raise node.error(f"{quoted(pattern)} matches no {MODEL_FILE}")
     # Most repositories call their model `model.onnx`, so its output keeps the repository's name.
     prefix = f"{folder.root.partition('@')[0]}/{folder.path}" if folder.scheme == "hf" else ""
     return Match({model.removeprefix(f"{folder}/"): model for model in models}, prefix)

@@ -61,4 +61,5 @@ def is_transient_status(status: int) -> bool:
 
 
 def missing_extra(scheme: str, extra: str) -> UsageError:
-    return UsageError(f'{scheme}:// URLs need an extra; run: pip install "graphmill[{extra}]"')
+    advice = f'in a clone of graphmill, run: pip install ".[{extra}]"'
+    return UsageError(f"{scheme}:// URLs need an extra; {advice}")

@@ -80,7 +80,9 @@ class Oracle:
 
     def _record(self, program: Program, streams: list[Calls]) -> None:
         if find_spec("ai_edge_litert") is None:
-            raise ModelError("LiteRT is not installed; install graphmill[tflite]")
+            raise ModelError(
+                'LiteRT is not installed; in a clone of graphmill, run: pip install ".[tflite]"'
+            )
         nhwc = [[self._as_nhwc(call) for call in stream] for stream in streams]
         content, entry = program
         programs = {XNNPACK: program, PLAIN: (without_mediapipe(content), entry)}

@@ -72,7 +72,7 @@ def test_without_litert_nothing_is_verified(tmp_path, monkeypatch):
     monkeypatch.setitem(sys.modules, "ai_edge_litert", None)
     result = build(tmp_path, addition())
     assert result.status == "unverified"
-    assert "install graphmill[tflite]" in result.reason
+    assert 'pip install ".[tflite]"' in result.reason
     for pair in ("m.tflite", "m.onnx"), ("m.onnx", "m.tflite"):
         verdict = verify(*(tmp_path / name for name in pair), Settings())
         assert verdict.outcome is Outcome.NOT_COMPARED

@@ -88,7 +88,7 @@ def test_only_and_exclude(zoo, out, options, expected):
     ("files", "source", "destination", "message"),
     [
         ({}, "missing", "out", "does not exist"),
-        ({"docs/a.txt": b""}, "docs", "out", "no .onnx file"),
+        ({"docs/a.txt": b""}, "docs", "out", "no .onnx, .gmill, .tflite or .circle file"),
         ({}, "zoo", "zoo", "is the source"),
         ({}, "zoo", "zoo/new/..", "is the source"),
         ({}, "zoo/a.onnx", "zoo", "overwrite the source"),

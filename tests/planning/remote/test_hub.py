@@ -147,7 +147,7 @@ def test_a_source_that_changes_after_the_plan_is_recorded_as_it_was_built(hub, o
     ("url", "message"),
     [
         (f"{ZOO}/b.onnx", "does not exist"),
-        (f"{ZOO}/nothing", "there is no .onnx file"),
+        (f"{ZOO}/nothing", "there is no .onnx, .gmill, .tflite or .circle file"),
         (f"{ZOO}@v9/a.onnx", "no such revision"),
         ("hf://acme/other/a.onnx", "no such repository; if it is private, set HF_TOKEN"),
         ("hf://acme/gated/a.onnx", "gated; accept its terms"),

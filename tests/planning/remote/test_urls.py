@@ -83,7 +83,7 @@ def test_globs_are_those_of_a_manifest(pattern, found):
 )
 def test_a_missing_extra_is_named(module, url, extra, tmp_path, monkeypatch):
     monkeypatch.setitem(sys.modules, module, None)
-    with pytest.raises(UsageError, match=rf'pip install "graphmill\[{extra}\]"'):
+    with pytest.raises(UsageError, match=rf'pip install "\.\[{extra}\]"'):
         plan(url, tmp_path)
 
 
