@@ -9,6 +9,7 @@ from pathlib import Path
 from pydantic import BaseModel
 from rich.text import Text
 
+from graphmill.formats.import_options import ImportOptions
 from graphmill.formats.reading import read_source
 from graphmill.ir import Const, Graph, Node, Tensor
 from graphmill.ir.attributes import AttrKind, Attrs
@@ -50,9 +51,9 @@ class _Item:
     """What else must be equal, where the text is abridged."""
 
 
-def compare_models(a: Path, b: Path, sizes: SetInputShapes) -> Difference:
+def compare_models(a: Path, b: Path, sizes: SetInputShapes, reading: ImportOptions) -> Difference:
     """Raises ModelError."""
-    old, new = (read_source(path, infer=False) for path in (a, b))
+    old, new = (read_source(path, reading, infer=False) for path in (a, b))
     weights = _changes(dict(_weights(old)), dict(_weights(new)))
     nodes = _changes(dict(_nodes(old)), dict(_nodes(new)))
     renamed = _renamed(weights)

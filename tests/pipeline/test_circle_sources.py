@@ -152,6 +152,22 @@ def test_inspect_and_diff_take_a_file(tmp_path, capsys):
     assert "Add" in capsys.readouterr().out
 
 
+def test_bcq_needs_its_flag_in_every_command(tmp_path, capsys):
+    weights = [np.float32([2]), np.int32([[5]]), None, np.int32([[1, 1]])]
+    operands = [T((3, 1)), *weights], [T((1, 1))], {"weights_hidden_size": 3}
+    source = tmp_path / "m.circle"
+    save(source, operator_file("BCQ_FULLY_CONNECTED", *operands, circle=True))
+    output = tmp_path / "m.onnx"
+    assert "--assume-bcq" in build_directly(*jobs(source, output), 1).reason
+    result = build_directly(*jobs(source, output, assume_bcq=True), 1)
+    assert result.status == "unverified"
+    assert "on the assumption" in result.warnings[0]
+    assert inspect(source, assume_bcq=True) == 0
+    capsys.readouterr()
+    assert diff(source, output, as_json=True, assume_bcq=True) == 0
+    assert json.loads(capsys.readouterr().out)["inputs"] == []
+
+
 @pytest.mark.slow
 def test_tasks_keep_imports_of_other_options_apart(tmp_path, prefect_client_environment):
     source = save(tmp_path / "m.tflite", addition())

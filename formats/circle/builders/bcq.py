@@ -45,7 +45,7 @@ class _BinaryCoded(Builder):
         if not self.assume_layout:
             yield (
                 "the layout of its weights is not public, so it is imported only if you accept"
-                f" the BCQ assumption: {ASSUMPTION}"
+                f" the BCQ assumption with --assume-bcq: {ASSUMPTION}"
             )
             return
         scales, binary, clusters = self.coded
