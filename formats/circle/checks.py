@@ -3,16 +3,16 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from dataclasses import dataclass
 
 from graphmill.formats.circle.builder import BuilderBase
 from graphmill.formats.circle.builders.custom import UnknownCustom
 from graphmill.formats.circle.emitter import describe
-from graphmill.formats.circle.reading import File, Operand, Operator, Subgraph
+from graphmill.formats.circle.reading import File, Operator, Subgraph
 from graphmill.formats.circle.registry import Registry
 
-_MAX_VARIABLE_SIZE = 1 << 28
+_MAX_VARIABLE_ELEMENTS = 1 << 28
 _REFUSED_ACTIVATIONS = {4: "TANH", 5: "SIGN_BIT"}
 
 
@@ -37,14 +37,19 @@ def reachable(file: File, main: Subgraph) -> list[Subgraph]:
     return found
 
 
-def interface_faults(main: Subgraph) -> Iterator[str]:
-    operands = dict.fromkeys([*main.inputs, *main.outputs])
-    yield from _oversized(operands)
-    for operand in operands:
-        if operand.fault:
-            yield operand.fault
-        elif operand.is_resource:
-            yield f"{operand} is a variable's handle, which cannot be an input or an output"
+def tensor_faults(subgraphs: list[Subgraph]) -> Iterator[str]:
+    """Those that no operator answers for."""
+    for subgraph in subgraphs:
+        place = f"subgraph {subgraph.index}"
+        for operand in dict.fromkeys([*subgraph.inputs, *subgraph.outputs]):
+            if operand.fault:
+                yield f"{place}: {operand.fault}"
+            elif operand.is_resource:
+                yield f"{place}: {operand} is a variable's handle, which no port can be"
+    # No bytes of the file back a variable, yet its first value has to be allocated.
+    variables = [each for subgraph in subgraphs for each in subgraph.tensors if each.is_variable]
+    if sum(math.prod(filter(None, each.shape)) for each in variables) > _MAX_VARIABLE_ELEMENTS:
+        yield f"it has more than {_MAX_VARIABLE_ELEMENTS} elements in its variable tensors"
 
 
 def find_faults(subgraphs: list[Subgraph], registry: Registry) -> list[Fault]:
@@ -83,14 +88,6 @@ def _reasons(node: Operator, builder: BuilderBase | None) -> Iterator[str]:
     if handles and not builder.takes_handles:
         yield f"{handles[0]} is a variable's handle, which this operator cannot take"
         return
-    yield from _oversized([*node.inputs, *node.outputs])
     yield from builder.faults(node)
     if builder.activation and not 0 <= (code := node.options.int("fused_activation_function")) <= 3:
         yield f"the fused activation {_REFUSED_ACTIVATIONS.get(code, code)} is not supported"
-
-
-def _oversized(operands: Iterable[Operand | None]) -> Iterator[str]:
-    """No bytes of the file back a variable, yet its first value has to be allocated."""
-    for each in operands:
-        if each and each.is_variable and math.prod(filter(None, each.shape)) > _MAX_VARIABLE_SIZE:
-            yield f"the variable {each} has more than {_MAX_VARIABLE_SIZE} elements"

@@ -163,6 +163,14 @@ class Emitter(Builder):
             builder.emit(self, node)
         except NotExpressible as reason:
             raise ModelError(f"{node.file.path.name}: {self._place}: {reason}") from reason
+        except (ValueError, IndexError) as error:
+            # Validation had only the file's word for the ranks.
+            for operand in filter(None, node.inputs):
+                value = self._values.get(operand)
+                if value is not None and value.rank not in (None, operand.rank):
+                    fault = f"{operand} has rank {value.rank}, but the file records {operand.rank}"
+                    raise ModelError(f"{node.file.path.name}: {self._place}: {fault}") from error
+            raise
         self.flush()
 
     def flush(self) -> None:

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from importlib.metadata import version
 from pathlib import Path
 
-from graphmill.formats.circle.checks import find_faults, interface_faults, reachable, summary
+from graphmill.formats.circle.checks import find_faults, reachable, summary, tensor_faults
 from graphmill.formats.circle.emitter import Emitter, Shared
 from graphmill.formats.circle.quantization import opset_for
 from graphmill.formats.circle.reading import File, Operand, Signature, Subgraph, read_file
@@ -47,7 +47,7 @@ def import_file(
     subgraphs = reachable(file, main)
     if faults := find_faults(subgraphs, registry):
         raise ModelError(f"{path.name}: {summary(faults)}")
-    if reasons := list(interface_faults(main)):
+    if reasons := list(tensor_faults(subgraphs)):
         raise ModelError(f"{path.name}: {'; '.join(reasons)}")
 
     model = Graph(_header(file, subgraphs), main.name or "main")

@@ -31,7 +31,7 @@ def repack(path: Path) -> bytes:
         _repair_bias_axes(content)
     except flatbuffers.builder.BuilderSizeError:
         raise ModelError("a Circle file over 2 GB cannot be repacked for LiteRT") from None
-    except (struct.error, IndexError, TypeError, ValueError) as error:
+    except (struct.error, AttributeError, IndexError, TypeError, ValueError) as error:
         raise ModelError(f"the file cannot be repacked for LiteRT: {error}") from None
     return bytes(content)
 

@@ -96,3 +96,15 @@ def blockwise_file(stored, scales, zero_points=None, *, size=2, is_circle=False)
     parameters = [scales] if zero_points is None else [scales, zero_points]
     subgraph = Subgraph([Op("DEQUANTIZE", [weights], [real])], [], [real, *parameters])
     return model_file(subgraph, circle=is_circle)
+
+
+def mutated(content, rng):
+    data = bytearray(content)
+    for _ in range(rng.choice([1, 1, 2, 5])):
+        at = rng.randrange(len(data) - 4)
+        if rng.random() < 0.5:
+            data[at] = rng.choice([0, 1, 2, 255, rng.randrange(256)])
+        else:
+            word = rng.choice([0, 1, 3, 2**16, 2**24, 2**31 - 1, 2**31, 2**32 - 2, 2**32 - 1])
+            data[at - at % 4 : at - at % 4 + 4] = word.to_bytes(4, "little")
+    return bytes(data)

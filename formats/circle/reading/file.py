@@ -9,7 +9,8 @@ from graphmill.formats.circle.reading.model import File, Operator, Signature, Su
 from graphmill.formats.circle.reading.operand import read_operands
 from graphmill.formats.circle.reading.options import read_options
 from graphmill.formats.circle.reading.structure import check_calls, check_order
-from graphmill.formats.circle.reading.tables import Corrupt, Source, Table, pick, place
+from graphmill.formats.circle.reading.tables import Corrupt, Source, Table, Unsupported, pick, place
+from graphmill.formats.files import open_model
 from graphmill.ir.errors import ModelError
 from graphmill.ir.tensor import Payload
 
@@ -25,23 +26,22 @@ class _Code(NamedTuple):
 
 def read_file(path: Path) -> File:
     """Large weights stay where they are, so the file must outlive what is built from it."""
-    try:
-        with path.open("rb") as stream:
-            identifier = stream.read(8)[4:]
-            if identifier not in (_CIRCLE, _TFLITE):
-                raise ModelError(
-                    f"{path.name} is not a TFLite or Circle model: "
-                    "bytes 4 to 7 are neither TFL3 nor CIR0"
-                )
-            data = mmap.mmap(stream.fileno(), 0, access=mmap.ACCESS_READ)
-    except OSError as error:
-        raise ModelError(f"cannot read {path.name}: {error.strerror}") from error
+    with open_model(path) as (stream, _):
+        identifier = stream.read(8)[4:]
+        if identifier not in (_CIRCLE, _TFLITE):
+            raise ModelError(
+                f"{path.name} is not a TFLite or Circle model: "
+                "bytes 4 to 7 are neither TFL3 nor CIR0"
+            )
+        data = mmap.mmap(stream.fileno(), 0, access=mmap.ACCESS_READ)
     try:
         return _read_model(Source(path.absolute(), data, is_circle=identifier == _CIRCLE))
     except Corrupt as error:
         raise ModelError(
             f"{path.name} is truncated or corrupt: {error}; copy or export it again"
         ) from None
+    except Unsupported as error:
+        raise ModelError(f"{path.name} cannot be imported: {error}") from None
 
 
 def _read_model(source: Source) -> File:
@@ -82,9 +82,8 @@ def _read_subgraph(
     file: File, index: int, table: Table, codes: list[_Code], buffers: list[Payload]
 ) -> Subgraph:
     if file.is_circle and table.number(5, "b") == _CHANNELS_FIRST:
-        raise ModelError(
-            f"{file.path.name}: subgraph {index} has the data format CHANNELS_FIRST, "
-            "which is not supported; export it with channels last"
+        raise Unsupported(
+            f"subgraph {index} has the data format CHANNELS_FIRST; export it with channels last"
         )
     inputs, operators = table.ints(1), table.tables(3)
     written = {*inputs, *(output for node in operators for output in node.ints(2))}

@@ -4,10 +4,11 @@ from graphlib import CycleError, TopologicalSorter
 
 from graphmill.formats.circle.reading.model import Subgraph
 from graphmill.formats.circle.reading.operand import Operand
-from graphmill.formats.circle.reading.tables import Corrupt, pick, place
+from graphmill.formats.circle.reading.tables import Corrupt, Unsupported, pick, place
 
-_MAX_NESTING = 32
-_MAX_REPEATED_OPERATORS = 1_000_000
+_MAX_NESTING = 30
+"""Protobuf parses 100 levels of messages, which hold 31 bodies. One is left for builders."""
+_MAX_REPEATED_OPERATORS = 100_000
 
 
 def check_order(subgraph: Subgraph) -> None:
@@ -53,6 +54,6 @@ def check_calls(subgraphs: list[Subgraph]) -> None:
         depth[index] = max((depth[called] + 1 for called in calls[index]), default=0)
         size[index] = len(subgraphs[index].operators) + sum(size[i] for i in calls[index])
         if depth[index] > _MAX_NESTING:
-            raise Corrupt(f"subgraph {index} nests calls more than {_MAX_NESTING} deep")
+            raise Unsupported(f"subgraph {index} nests calls more than {_MAX_NESTING} deep")
         if size[index] > limit:
-            raise Corrupt(f"the calls of subgraph {index} expand to {size[index]} operators")
+            raise Unsupported(f"the calls of subgraph {index} expand to {size[index]} operators")

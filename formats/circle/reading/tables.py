@@ -31,7 +31,7 @@ class Corrupt(Exception):
 
 
 class Unsupported(Exception):
-    """A tensor cannot be imported, which matters only if something uses it."""
+    """The file is sound, but cannot be imported. For a tensor, that matters only if it is used."""
 
 
 @contextmanager

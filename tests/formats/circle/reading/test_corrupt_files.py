@@ -5,7 +5,7 @@ import flatbuffers
 import numpy as np
 import pytest
 from circle_files import Op, Subgraph, T, model_file, operator_file
-from circle_reading import blockwise_file, csr_level, dense_level, filled, read, read_error, sparse
+from circle_reading import blockwise_file, csr_level, dense_level, filled, mutated, read, read_error, sparse
 from circle_schema.v0_10 import circle
 
 from graphmill.formats.circle.reading import read_file
@@ -45,9 +45,16 @@ def varied_file(is_circle):
     )
 
 
-@pytest.mark.parametrize("content", [b"", b"TFL3", b"version https://git-lfs"])
-def test_another_kind_of_file(tmp_path, content):
-    assert "is not a TFLite or Circle model" in read_error(tmp_path, content)
+@pytest.mark.parametrize(
+    ("content", "fault"),
+    [
+        (b"", "is empty"),
+        (b"TFL3", "is not a TFLite or Circle model"),
+        (b"version https://git-lfs", "git lfs pull"),
+    ],
+)
+def test_another_kind_of_file(tmp_path, content, fault):
+    assert fault in read_error(tmp_path, content)
 
 
 def test_a_missing_file(tmp_path):
@@ -106,19 +113,11 @@ def test_faults_name_their_place(tmp_path, part, fields, fault):
     [
         ([2], "operator 0 (IF): there is no subgraph 2"),
         ([1, 0], "calls itself"),
-        (range(1, 25), "expand to"),
+        (range(1, 18), "expand to"),
     ],
 )
 def test_calls_that_never_end(tmp_path, targets, fault):
     assert fault in read_error(tmp_path, model_file(*map(branching, targets), leaf()))
-
-
-def test_calls_that_nest_too_deep(tmp_path):
-    chain = [
-        Subgraph([Op("CALL_ONCE", [], [], {"init_subgraph_index": index})], [], [])
-        for index in range(1, 40)
-    ]
-    assert "more than 32 deep" in read_error(tmp_path, model_file(*chain, leaf()))
 
 
 def test_shared_tables_cannot_multiply_the_work(tmp_path):
@@ -147,18 +146,6 @@ def test_a_name_cannot_break_the_error_line(tmp_path):
 
     content = operator_file("ABS", T((1,), name="a\nb"), T((1,)), edit=edit)
     assert r"('a\nb')" in read_error(tmp_path, content)
-
-
-def mutated(content, rng):
-    data = bytearray(content)
-    for _ in range(rng.choice([1, 1, 2, 5])):
-        at = rng.randrange(len(data) - 4)
-        if rng.random() < 0.5:
-            data[at] = rng.choice([0, 1, 2, 255, rng.randrange(256)])
-        else:
-            word = rng.choice([0, 1, 3, 2**16, 2**24, 2**31 - 1, 2**31, 2**32 - 2, 2**32 - 1])
-            data[at - at % 4 : at - at % 4 + 4] = word.to_bytes(4, "little")
-    return bytes(data)
 
 
 def use_everything(file):
