@@ -1,5 +1,6 @@
 import subprocess
 import sys
+from importlib import import_module
 
 import numpy as np
 import onnx
@@ -18,6 +19,35 @@ def test_every_public_name_resolves():
     assert [getattr(graphmill, name).__name__ for name in graphmill.__all__] == graphmill.__all__
     assert set(graphmill.__all__) <= set(dir(graphmill))
     assert not hasattr(graphmill, "nonsense")
+
+
+@pytest.mark.parametrize("package", ["passes", "ir", "formats.onnx", "formats.circle", "testing"])
+def test_every_name_for_plug_ins_resolves(package):
+    module = import_module(f"graphmill.{package}")
+    assert all(hasattr(module, name) for name in module.__all__)
+    assert not hasattr(module, "nonsense")
+
+
+def test_the_names_for_builders_also_stay_in_their_modules():
+    from graphmill.formats import circle
+
+    homes = {
+        "builder": ["Arity", "Builder", "MultiOutputBuilder"],
+        "registry": ["Custom", "Registry", "builder", "default_registry"],
+        "importer": ["import_file"],
+    }
+    assert sorted(name for names in homes.values() for name in names) == circle.__all__
+    for home, names in homes.items():
+        module = import_module(f"{circle.__name__}.{home}")
+        assert [getattr(module, name) for name in names] == [getattr(circle, n) for n in names]
+
+
+def test_a_plug_in_with_builders_does_not_load_the_schema():
+    script = (
+        "import sys; from graphmill.formats.circle import Builder, builder;"
+        "sys.exit('circle_schema' in sys.modules)"
+    )
+    subprocess.run([sys.executable, "-c", script], check=True)
 
 
 def test_importing_loads_nothing_else():

@@ -47,7 +47,8 @@ def test_a_run_with_nothing_to_do_imports_nothing_heavy(run, tmp_path):
     run("optimize zoo out")  # It makes up for the missing reports.
     script = (
         "import sys; from graphmill.cli import main; main(['optimize', 'zoo', 'out']);"
-        "print({'prefect', 'onnx', 'onnxruntime', 'numpy', 'pyarrow'} & set(sys.modules))"
+        "print({'prefect', 'onnx', 'onnxruntime', 'numpy', 'pyarrow', 'circle_schema'}"
+        " & set(sys.modules))"
     )
     out = subprocess.check_output([sys.executable, "-c", script], text=True)
     assert "1 up-to-date" in out

@@ -20,9 +20,8 @@ from circle_files import (
     run_imported,
 )
 
-from graphmill.formats.circle.builder import Arity, Builder
+from graphmill.formats.circle import Arity, Builder, Custom, Registry, default_registry
 from graphmill.formats.circle.importer import METADATA_KEY
-from graphmill.formats.circle.registry import Custom, Registry, default_registry
 from graphmill.ir.state import read_pairs
 from graphmill.ir.validation import find_faults
 
@@ -235,8 +234,8 @@ def test_a_huge_variable_is_refused_before_it_is_allocated():
 
 
 PLUGIN = """
+from graphmill.formats.circle import builder
 from graphmill.formats.circle.builders.custom import UnknownCustom
-from graphmill.formats.circle.registry import builder
 
 @builder("ADD")
 class Own(UnknownCustom): ...
