@@ -20,6 +20,8 @@ _QUANTIZED_DIMENSION = 16
 _SHUFFLED_ROWS = 16
 _MEDIAPIPE = b"Convolution2DTransposeBias"
 _TRANSPOSE_CONV_WITH_BIAS = 3
+_OUTPUT_CHANNEL_AXES = {_CODES.CONV_2D: 0, _CODES.DEPTHWISE_CONV_2D: 3}
+"""In the weights of the operators whose bias LiteRT does not let be absent."""
 
 
 def repack(path: Path) -> bytes:
@@ -53,9 +55,9 @@ def _as_tflite(content: bytearray) -> bytearray:
                 size = operator.largeCustomOptionsSize
                 operator.customOptions = np.frombuffer(content, np.uint8, size, offset)
                 operator.largeCustomOptionsOffset = operator.largeCustomOptionsSize = 0
-            if codes[operator.opcodeIndex] == _CODES.CONV_2D:
-                _supply_bias(model, subgraph, operator)
-            elif codes[operator.opcodeIndex] == _CODES.FULLY_CONNECTED:
+            if (code := codes[operator.opcodeIndex]) in _OUTPUT_CHANNEL_AXES:
+                _supply_bias(model, subgraph, operator, _OUTPUT_CHANNEL_AXES[code])
+            elif code == _CODES.FULLY_CONNECTED:
                 _unshuffle(model, subgraph, operator)
     return _packed(model)
 
@@ -118,13 +120,13 @@ def _renumber(tensor: Any) -> None:
         tensor.quantization.detailsType = _TFLITE_BLOCKWISE
 
 
-def _supply_bias(model: Any, subgraph: Any, operator: Any) -> None:
+def _supply_bias(model: Any, subgraph: Any, operator: Any, axis: int) -> None:
     inputs = [int(index) for index in operator.inputs]
     if len(inputs) > 2 and inputs[2] >= 0:
         return
     data, weights = (subgraph.tensors[index] for index in inputs[:2])
     bias = circle.Tensor.TensorT()
-    bias.shape, width = [int(weights.shape[0])], 4
+    bias.shape, width = [int(weights.shape[axis])], 4
     if data.type != _TYPES.FLOAT32:
         bias.type, width = (_TYPES.INT64, 8) if data.type == _TYPES.INT16 else (_TYPES.INT32, 4)
         bias.quantization = circle.QuantizationParameters.QuantizationParametersT()

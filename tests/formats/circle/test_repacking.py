@@ -3,6 +3,7 @@ import struct
 import numpy as np
 import pytest
 from circle_files import T, operator_file, run_litert
+from circle_reading import blockwise_file, filled, first_operator, table
 
 from graphmill.formats.circle.repacking import repack, without_mediapipe
 
@@ -29,12 +30,13 @@ def test_shuffled_weights_are_put_in_order(tmp_path):
     assert np.array_equal(run(tmp_path, content, X), X @ ROWS.T)
 
 
-def test_a_buffer_past_the_flatbuffer_moves_inside(tmp_path):
+@pytest.mark.parametrize("circle", [False, True])
+def test_a_buffer_can_lie_past_the_flatbuffer(tmp_path, circle):
     def move_out(model):
         buffer = model.buffers[1]
         buffer.data, buffer.offset, buffer.size = None, 1024, X.nbytes
 
-    content = operator_file("ADD", [T((1, 3)), X], [T((1, 3))], {}, circle=True, edit=move_out)
+    content = operator_file("ADD", [T((1, 3)), X], [T((1, 3))], {}, circle=circle, edit=move_out)
     assert np.array_equal(run(tmp_path, content.ljust(1024, b"\0") + X.tobytes(), X), 2 * X)
 
 
@@ -60,3 +62,49 @@ def test_the_plain_kernels_get_a_builtin_for_mediapipes_operator(padding, out):
     [[plain]] = run_litert(without_mediapipe(content), [[x]])
     [[wanted]] = run_litert(content, [[x]], xnnpack=True)
     np.testing.assert_allclose(plain, wanted, rtol=1e-5)
+
+
+def test_a_depthwise_convolution_gets_a_bias(tmp_path):
+    inputs = [T((1, 1, 1, 3)), X[None, None], None]
+    options = {"stride_w": 1, "stride_h": 1, "depth_multiplier": 1}
+    content = operator_file("DEPTHWISE_CONV_2D", inputs, [T((1, 1, 1, 3))], options, circle=True)
+    assert np.array_equal(run(tmp_path, content, X[None, None])[0, 0], X * X)
+
+
+def test_a_quantized_convolution_gets_a_bias(tmp_path):
+    x, y = (T((1, 1, 1, 2), "int8", scale=1) for _ in range(2))
+    weights = T((2, 1, 1, 2), "int8", data=[1, 2, 3, 4], scale=[1, 2])
+    options = {"stride_w": 1, "stride_h": 1}
+    content = operator_file("CONV_2D", [x, weights], [y], options, circle=True)
+    assert run(tmp_path, content, np.ones((1, 1, 1, 2), np.int8)).ravel().tolist() == [3, 14]
+
+
+def as_tflite(tmp_path, content):
+    (path := tmp_path / "model").write_bytes(content)
+    node = first_operator(tmp_path, repack(path))
+    assert not node.file.is_circle
+    return node
+
+
+def test_types_and_blocks_get_the_numbers_of_tflite(tmp_path):
+    content = operator_file("ABS", T((2,), "uint4"), T((2,)), circle=True)
+    assert str(as_tflite(tmp_path, content).inputs[0].dtype) == "uint4"
+    content = blockwise_file([[1, 2]], np.float16([3]), is_circle=True)
+    assert as_tflite(tmp_path, content).inputs[0].quantization.block_size == 2
+
+
+def test_custom_options_past_the_flatbuffer_move_inside(tmp_path):
+    def move_out(model):
+        node = model.subgraphs[0].operators[0]
+        filled(node, largeCustomOptionsOffset=1024, largeCustomOptionsSize=3)
+
+    content = operator_file("Mine", [], T((1,)), circle=True, edit=move_out).ljust(1024) + b"xyz"
+    assert as_tflite(tmp_path, content).custom_options == b"xyz"
+
+
+def test_an_unused_code_of_circle_alone_is_dropped(tmp_path):
+    def add_code(model):
+        model.operatorCodes.append(table("OperatorCode", deprecatedBuiltinCode=-2, builtinCode=-2))
+
+    content = operator_file("NEG", T((1, 3)), T((1, 3)), circle=True, edit=add_code)
+    assert np.array_equal(run(tmp_path, content, X), -X)
