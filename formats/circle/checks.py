@@ -45,7 +45,7 @@ def tensor_faults(subgraphs: list[Subgraph]) -> Iterator[str]:
             if operand.fault:
                 yield f"{place}: {operand.fault}"
             elif operand.is_resource:
-                yield f"{place}: {operand} is a variable's handle, which no port can be"
+                yield f"{place}: {operand}, a variable's handle, cannot be an input or an output"
     # No bytes of the file back a variable, yet its first value has to be allocated.
     variables = [each for subgraph in subgraphs for each in subgraph.tensors if each.is_variable]
     if sum(math.prod(filter(None, each.shape)) for each in variables) > _MAX_VARIABLE_ELEMENTS:

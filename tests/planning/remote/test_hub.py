@@ -5,6 +5,7 @@ import sqlite3
 
 import onnx
 import pytest
+from circle_files import T, operator_file
 from remote_builds import MODEL, OTHER_MODEL, all_bytes, command, plan, run, sample, with_data
 from web_mocks import SIGNATURE, TOKEN, Hub
 
@@ -54,6 +55,14 @@ def test_a_repository_is_a_zoo_and_only_changed_files_are_downloaded(hub, out, t
     assert all("/tree/" in path for _, path in hub.requests)
     assert run(ZOO, out, seed=1) == {"a.onnx": "verified", "x/b c.onnx": "up-to-date"}
     assert len(hub.downloads()) == 1
+
+
+def test_tflite_and_circle_files_are_listed_too(hub, out):
+    for name, circle in ("b.tflite", False), ("x/c.circle", True):
+        hub.files[name] = operator_file("NEG", T((3,)), T((3,)), circle=circle)
+    assert run(ZOO, out) == dict.fromkeys(["a.onnx", "b.tflite", "x/c.circle"], "verified")
+    assert (out / "x" / "c.onnx").exists()
+    assert plan(ZOO, out).reasons == {}
 
 
 def test_a_revision_chooses_the_bytes(hub, tmp_path):

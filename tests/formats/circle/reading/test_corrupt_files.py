@@ -5,7 +5,16 @@ import flatbuffers
 import numpy as np
 import pytest
 from circle_files import Op, Subgraph, T, model_file, operator_file
-from circle_reading import blockwise_file, csr_level, dense_level, filled, mutated, read, read_error, sparse
+from circle_reading import (
+    blockwise_file,
+    csr_level,
+    dense_level,
+    filled,
+    mutated,
+    read,
+    read_error,
+    sparse,
+)
 from circle_schema.v0_10 import circle
 
 from graphmill.formats.circle.reading import read_file
