@@ -38,23 +38,31 @@ def repack(path: Path) -> bytes:
     return bytes(content)
 
 
-def _as_tflite(content: bytearray) -> bytearray:
+def _unpacked(content: bytes | bytearray) -> Any:
+    """With the data that lies past the flatbuffer, which packing would leave behind."""
     model = circle.Model.ModelT.InitFromPackedBuf(content, 0)
-    model.version = _TFLITE_VERSION
-    codes = _translate_codes(model)
     for buffer in model.buffers or ():
         if buffer.offset > 1:
             buffer.data = np.frombuffer(content, np.uint8, buffer.size, buffer.offset)
             buffer.offset = buffer.size = 0
     for subgraph in model.subgraphs:
-        subgraph.debugMetadataIndex = -1
-        for tensor in subgraph.tensors or ():
-            _renumber(tensor)
         for operator in subgraph.operators or ():
             if (offset := operator.largeCustomOptionsOffset) > 1:
                 size = operator.largeCustomOptionsSize
                 operator.customOptions = np.frombuffer(content, np.uint8, size, offset)
                 operator.largeCustomOptionsOffset = operator.largeCustomOptionsSize = 0
+    return model
+
+
+def _as_tflite(content: bytearray) -> bytearray:
+    model = _unpacked(content)
+    model.version = _TFLITE_VERSION
+    codes = _translate_codes(model)
+    for subgraph in model.subgraphs:
+        subgraph.debugMetadataIndex = -1
+        for tensor in subgraph.tensors or ():
+            _renumber(tensor)
+        for operator in subgraph.operators or ():
             if (code := codes[operator.opcodeIndex]) in _OUTPUT_CHANNEL_AXES:
                 _supply_bias(model, subgraph, operator, _OUTPUT_CHANNEL_AXES[code])
             elif code == _CODES.FULLY_CONNECTED:
@@ -66,7 +74,7 @@ def without_mediapipe(content: bytes) -> bytes:
     """A repacked file with TRANSPOSE_CONV for MediaPipe's operator, which only XNNPACK has."""
     if _MEDIAPIPE not in content:
         return content
-    model = circle.Model.ModelT.InitFromPackedBuf(content, 0)
+    model = _unpacked(content)
     for index, code in enumerate(model.operatorCodes):
         if code.customCode != _MEDIAPIPE:
             continue

@@ -64,6 +64,19 @@ def test_the_plain_kernels_get_a_builtin_for_mediapipes_operator(padding, out):
     np.testing.assert_allclose(plain, wanted, rtol=1e-5)
 
 
+def test_that_builtin_keeps_weights_from_past_the_flatbuffer():
+    def move_out(model):
+        filled(model.buffers[1], data=None, offset=1024, size=X.nbytes)
+
+    operands = [T((1, 1, 1, 3)), X[None, None], np.float32([0])], [T((1, 1, 1, 1))]
+    options = struct.pack("<3i", 1, 1, 1)
+    content = operator_file(
+        "Convolution2DTransposeBias", *operands, custom_options=options, edit=move_out
+    )
+    content = without_mediapipe(content.ljust(1024, b"\0") + X.tobytes())
+    assert run_litert(content, [[X[None, None]]])[0][0].item() == 14
+
+
 def test_a_depthwise_convolution_gets_a_bias(tmp_path):
     inputs = [T((1, 1, 1, 3)), X[None, None], None]
     options = {"stride_w": 1, "stride_h": 1, "depth_multiplier": 1}
