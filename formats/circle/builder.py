@@ -49,11 +49,16 @@ class BuilderBase(ABC):
     def emit(self, g: Emitter, node: Operator) -> None:
         """Stage the nodes, and enrol a value for each output."""
 
+    def gives_stored(self, node: Operator) -> bool:
+        """`moves_data`, for a builder where that depends on the operator."""
+        return self.moves_data
+
     def _finish(self, g: Emitter, node: Operator, results: Sequence[Value]) -> None:
+        is_stored = self.gives_stored(node)
         for operand, value in zip(node.outputs, results, strict=True):
             if self.activation:
                 value = g.activation(value, node.options.int("fused_activation_function"))
-            stored = g.cast(value, operand.dtype) if self.moves_data else g.quantize(value, operand)
+            stored = g.cast(value, operand.dtype) if is_stored else g.quantize(value, operand)
             g.enrol(operand, stored)
 
 

@@ -20,13 +20,19 @@ def real_faults(node: Operator, *positions: int) -> Iterator[str]:
             yield f"{place} is {operand.dtype} without a scale; it must be float32 or quantized"
 
 
+def hybrid_faults(node: Operator, *positions: int) -> Iterator[str]:
+    """These inputs are the weights of an operator with float activations."""
+    # LiteRT reads such bytes as int8, whatever their type and zero point say.
+    if not node.file.is_circle and any(node.operand(i).dtype is DType.UINT8 for i in positions):
+        yield "uint8 weights with float activations are not supported; convert the model again"
+
+
 def weight_faults(node: Operator, *, x: int, bias: int, channels: int | None) -> Iterator[str]:
     """The weights are input 1, and give this many output channels."""
     yield from real_faults(node, x, 1)
     data, weights = node.operand(x), node.operand(1)
-    if data.dtype is DType.FLOAT and weights.dtype is DType.UINT8 and not node.file.is_circle:
-        # LiteRT reads these bytes as int8, whatever their type and zero point say.
-        yield "uint8 weights with float activations are not supported; convert the model again"
+    if data.dtype is DType.FLOAT:
+        yield from hybrid_faults(node, 1)
     if (operand := node.input(bias)) is None:
         return
     known = [size for size in operand.shape if size is not None]

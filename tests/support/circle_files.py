@@ -145,9 +145,11 @@ def check_model(
         else [np.asarray(feed, t.numpy) for feed, t in zip(feeds, main.inputs, strict=True)]
         for _ in range(calls)
     ]
-    got = run_imported(model_file(*subgraphs, circle=circle, edit=edit), stream)
+    content = model_file(*subgraphs, circle=circle, edit=edit)
+    got = run_imported(content, stream)
     if expected is None:
-        wanted = run_litert(model_file(*subgraphs, edit=edit), stream, xnnpack=xnnpack)
+        tflite = model_file(*subgraphs, edit=edit) if circle else content
+        wanted = run_litert(tflite, stream, xnnpack=xnnpack)
     else:
         wanted = [_listed(expected(*call)) for call in stream]
     for ours, theirs in zip(got, wanted, strict=True):
@@ -176,22 +178,18 @@ def file_refusal(content, **arguments):
 
 def imported(content, **arguments):
     """The graph of a file's bytes. The arguments are those of `import_file`."""
-    from graphmill.formats.circle.importer import import_file
-
     with tempfile.TemporaryDirectory() as folder:
-        path = Path(folder, "model.circle" if content[4:8] == b"CIR0" else "model.tflite")
-        path.write_bytes(content)
-        return import_file(path, **arguments)
+        return _import_in(folder, content, arguments)
 
 
 def run_imported(content, stream, **arguments):
     """For each call's list of inputs, the list of outputs in onnxruntime, states aside."""
     import onnx
 
-    model = imported(content, **arguments)
-    states = States(model)
-    names = [port.value.name for port in model.input_ports]
     with tempfile.TemporaryDirectory() as folder:
+        model = _import_in(folder, content, arguments)
+        states = States(model)
+        names = [port.value.name for port in model.input_ports]
         path = write_model(model, Path(folder, "model.onnx"))[-1]
         onnx.checker.check_model(path, full_check=True)
         runner = Stream(states, open_session(path).run)
@@ -215,6 +213,14 @@ def run_litert(content, stream, *, xnnpack=False):
         lite.invoke()
         results.append([lite.get_tensor(out["index"]) for out in lite.get_output_details()])
     return results
+
+
+def _import_in(folder, content, arguments):
+    from graphmill.formats.circle.importer import import_file
+
+    path = Path(folder, "model.circle" if content[4:8] == b"CIR0" else "model.tflite")
+    path.write_bytes(content)
+    return import_file(path, **arguments)
 
 
 def _alone(name, inputs, outputs, options, details):

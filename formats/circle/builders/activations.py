@@ -12,7 +12,7 @@ from graphmill.formats.circle.builders.computing import (
     Computing,
     spell_shape,
 )
-from graphmill.formats.circle.builders.elementwise import Elementwise, operands
+from graphmill.formats.circle.builders.elementwise import Elementwise
 from graphmill.formats.circle.builders.movement import known_rank
 from graphmill.formats.circle.emitter import Emitter
 from graphmill.formats.circle.reading import Operand, Operator
@@ -51,7 +51,7 @@ class Clipping(Computing):
     limits: ClassVar[tuple[float, float]]
 
     def build(self, g: Emitter, node: Operator) -> Value:
-        return g.op.Clip(*operands(g, node), *self.limits)
+        return g.op.Clip(*self.operands(g, node), *self.limits)
 
 
 @builder("RELU6")
@@ -74,7 +74,7 @@ class LeakyRelu(Computing):
     takes = SHORT_REALS
 
     def build(self, g: Emitter, node: Operator) -> Value:
-        return g.op.LeakyRelu(*operands(g, node), alpha=node.options.float("alpha"))
+        return g.op.LeakyRelu(*self.operands(g, node), alpha=node.options.float("alpha"))
 
 
 @builder("PRELU")
@@ -98,7 +98,7 @@ class Gelu(Computing):
 
     def build(self, g: Emitter, node: Operator) -> Value:
         # ONNX's own Gelu needs opset 20.
-        [x] = operands(g, node)
+        [x] = self.operands(g, node)
         if node.options.bool("approximate"):
             cubic = g.op.Add(x, g.op.Mul(g.op.Pow(x, 3), 0.044715))
             gate = g.op.Tanh(g.op.Mul(cubic, math.sqrt(2 / math.pi)))
@@ -116,7 +116,7 @@ class AlongLastAxis(Computing):
 @builder("SOFTMAX")
 class Softmax(AlongLastAxis):
     def build(self, g: Emitter, node: Operator) -> Value:
-        [x] = operands(g, node)
+        [x] = self.operands(g, node)
         beta = node.options.float("beta")
         return g.op.Softmax(x if beta == 1 else g.op.Mul(x, beta), axis=-1)
 
@@ -124,7 +124,7 @@ class Softmax(AlongLastAxis):
 @builder("LOG_SOFTMAX")
 class LogSoftmax(AlongLastAxis):
     def build(self, g: Emitter, node: Operator) -> Value:
-        return g.op.LogSoftmax(*operands(g, node), axis=-1)
+        return g.op.LogSoftmax(*self.operands(g, node), axis=-1)
 
 
 @builder("L2_NORMALIZATION")
@@ -135,6 +135,6 @@ class L2Normalize(AlongLastAxis):
             yield "a fused activation is not supported on this operator"
 
     def build(self, g: Emitter, node: Operator) -> Value:
-        [x] = operands(g, node)
+        [x] = self.operands(g, node)
         # LiteRT's floor is on the norm, where TensorFlow's is on its square.
         return g.op.Div(x, g.op.Max(g.op.ReduceL2(x, axes=[-1], keepdims=1), 1e-6))

@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from math import prod
 
 from graphmill.formats.circle.builder import Arity, Builder
+from graphmill.formats.circle.builders.computing import PADDABLE, widen
 from graphmill.formats.circle.builders.movement import MAX, ints, type_faults
 from graphmill.formats.circle.emitter import Emitter
 from graphmill.formats.circle.reading import Operator
@@ -149,7 +150,7 @@ class SpaceToBatchND(Builder):
         x, (blocks, before, after) = g.input(node, 0), _blocks(node)
         batch, *sizes, channels = sizes_of(g, x, node.operand(0))
         if any(before + after):
-            x = g.op.Pad(x, [0, *before, 0, 0, *after, 0])
+            x = g.op.Pad(widen(g, x, keep=PADDABLE), [0, *before, 0, 0, *after, 0])
         split: list[Size] = []
         for size, block, first, last in zip(sizes, blocks, before, after, strict=True):
             split += [scaled(g, size, plus=first + last, over=block), block]

@@ -48,7 +48,10 @@ NUMBERS = Types(
     REALS.members | INDICES.members | (_WIDER.keys() - BOOLS.members),
 )
 NUMBERS_OR_BOOLS = Types(f"bool, {NUMBERS.phrase}", NUMBERS.members | BOOLS.members)
+INTEGERS = frozenset(dtype for dtype in DType if dtype.is_integer)
 BYTES = (DType.INT8, DType.UINT8)
+PADDABLE = (DType.BOOL, *BYTES)
+"""The narrow types that onnxruntime pads."""
 
 
 def real_type(operand: Operand) -> DType:
@@ -93,6 +96,8 @@ class Computing(Builder):
     takes: ClassVar[Types] = REALS
     gives: ClassVar[Types | None] = None
     """None if the output has the type of the data."""
+    unscaled: ClassVar[frozenset[DType]] = INDICES.members
+    """The types on which LiteRT computes as on plain integers, even if they have a scale."""
 
     def validate(self, node: Operator) -> Iterator[str]:
         inputs = [node.operand(index) for index in range(len(node.inputs))]
@@ -102,6 +107,18 @@ class Computing(Builder):
     def check(self, node: Operator, inputs: list[Operand]) -> Iterator[str]:
         """The operator's own faults, once its inputs are known to be there."""
         return broadcast_faults(inputs[self.data])
+
+    def gives_stored(self, node: Operator) -> bool:
+        ignores_scales = node.operand(0).dtype in self.unscaled & self.takes.members
+        return self.moves_data or (ignores_scales and not node.file.is_circle)
+
+    def values(self, g: Emitter, node: Operator, slot: int) -> Value:
+        """An input as the operator computes on it."""
+        return g.stored(node, slot) if self.gives_stored(node) else g.input(node, slot)
+
+    def operands(self, g: Emitter, node: Operator) -> list[Value]:
+        slots = range(len(node.inputs))
+        return [widen(g, self.values(g, node, slot), keep=BOOLS.members) for slot in slots]
 
     def _type_faults(self, data: list[Operand], output: Operand) -> Iterator[str]:
         yield from self.takes.faults(data[0], "the input")

@@ -18,6 +18,8 @@ from graphmill.formats.circle.reading import Operand, Operator
 from graphmill.formats.circle.registry import builder
 from graphmill.ir import DType, Value
 
+_OFTEN_EXCEEDED = (DType.INT8, DType.UINT8, DType.INT16, DType.UINT16, DType.UINT32)
+"""Not int32 and int64, whose casts are mostly of sizes that shape inference must follow."""
 _NARROWEST = 1e-28
 """Under this width, the step of a FakeQuant's range can be too small for float32."""
 
@@ -29,7 +31,12 @@ class Cast(Builder):
 
     def build(self, g: Emitter, node: Operator) -> Value:
         # The options name the types too, but real files leave them out or get them wrong.
-        return g.cast(g.stored(node, 0), node.outputs[0].dtype)
+        x, target = g.stored(node, 0), node.outputs[0].dtype
+        if x.dtype.is_float and target in _OFTEN_EXCEEDED:
+            # LiteRT saturates, where ONNX's result is undefined and onnxruntime's wraps around.
+            is_exact = x.dtype is not DType.DOUBLE and target is not DType.UINT32
+            x = g.op.Clip(g.cast(x, DType.FLOAT if is_exact else DType.DOUBLE), *target.limits)
+        return g.cast(x, target)
 
 
 @builder("QUANTIZE")

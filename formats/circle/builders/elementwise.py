@@ -8,8 +8,8 @@ from typing import ClassVar
 
 from graphmill.formats.circle.builder import Arity
 from graphmill.formats.circle.builders.computing import (
-    BOOLS,
     BYTES,
+    INTEGERS,
     NUMBERS,
     Computing,
     shapes_differ,
@@ -28,13 +28,7 @@ class Elementwise(Computing):
     op: ClassVar[str]
 
     def build(self, g: Emitter, node: Operator) -> Value:
-        return g.node(self.op, *operands(g, node)).output
-
-
-def operands(g: Emitter, node: Operator) -> list[Value]:
-    """The real values of all inputs."""
-    values = (g.input(node, index) for index in range(len(node.inputs)))
-    return [widen(g, value, keep=BOOLS.members) for value in values]
+        return g.node(self.op, *self.operands(g, node)).output
 
 
 @builder("ABS")
@@ -47,6 +41,7 @@ class Abs(Elementwise):
 class Neg(Elementwise):
     op = "Neg"
     takes = NUMBERS
+    unscaled = INTEGERS
 
 
 @builder("SIGN")
@@ -98,7 +93,7 @@ class Sqrt(Elementwise):
 @builder("RSQRT")
 class Rsqrt(Computing):
     def build(self, g: Emitter, node: Operator) -> Value:
-        [x] = operands(g, node)
+        [x] = self.operands(g, node)
         return g.op.Reciprocal(g.op.Sqrt(x))
 
 
@@ -107,7 +102,7 @@ class Square(Computing):
     takes = NUMBERS
 
     def build(self, g: Emitter, node: Operator) -> Value:
-        [x] = operands(g, node)
+        [x] = self.operands(g, node)
         return g.op.Mul(x, x)
 
 
@@ -175,20 +170,22 @@ class AddN(Computing):
 
     def build(self, g: Emitter, node: Operator) -> Value:
         # ONNX's Sum takes no integers.
-        return reduce(g.op.Add, operands(g, node))
+        return reduce(g.op.Add, self.operands(g, node))
 
 
 @builder("SQUARED_DIFFERENCE")
 class SquaredDifference(Binary):
     def build(self, g: Emitter, node: Operator) -> Value:
-        difference = g.op.Sub(*operands(g, node))
+        difference = g.op.Sub(*self.operands(g, node))
         return g.op.Mul(difference, difference)
 
 
 @builder("FLOOR_DIV")
 class FloorDiv(Binary):
+    unscaled = INTEGERS
+
     def build(self, g: Emitter, node: Operator) -> Value:
-        a, b = operands(g, node)
+        a, b = self.operands(g, node)
         quotient = g.op.Div(a, b)
         if a.dtype.is_float:
             return g.op.Floor(quotient)
@@ -200,8 +197,10 @@ class FloorDiv(Binary):
 
 @builder("FLOOR_MOD")
 class FloorMod(Binary):
+    unscaled = INTEGERS
+
     def build(self, g: Emitter, node: Operator) -> Value:
-        a, b = operands(g, node)
+        a, b = self.operands(g, node)
         if not a.dtype.is_float:
             return g.op.Mod(a, b)
         # For floats ONNX has only C's fmod, whose sign is the dividend's.

@@ -12,6 +12,7 @@ from graphmill.formats.circle.builders.movement import (
     vector_faults,
 )
 from graphmill.formats.circle.emitter import Emitter
+from graphmill.formats.circle.quantization import dequantize_rows
 from graphmill.formats.circle.reading import Operator
 from graphmill.formats.circle.registry import builder
 from graphmill.ir import DType, Value
@@ -39,9 +40,10 @@ class Gather(Builder):
                 yield f"a batch axis has size {a} in the data, but {b} in the indices"
 
     def build(self, g: Emitter, node: Operator) -> Value:
-        x, indices, axis = _table(g, node, 0), g.index(node, 1), node.options.int("axis")
+        indices, axis = g.index(node, 1), node.options.int("axis")
         if not (batch := self._batch(node)):
-            return g.op.Gather(x, indices, axis=axis)
+            return _gather(g, node, 0, indices, axis)
+        x = _table(g, node, 0)
         rank, indices = node.operand(0).rank, g.op.Unsqueeze(indices, [-1])
         if (axis := axis % rank) == batch:
             return g.op.GatherND(x, indices, batch_dims=batch)
@@ -93,7 +95,7 @@ class EmbeddingLookup(Builder):
             yield "LiteRT reads a uint8 table as int8; convert the model again with int8 weights"
 
     def build(self, g: Emitter, node: Operator) -> Value:
-        return g.op.Gather(_table(g, node, 1), g.index(node, 0), axis=0)
+        return _gather(g, node, 1, g.index(node, 0), 0)
 
 
 def _swap(first: int, middle: int, last: int, rank: int) -> list[int]:
@@ -118,6 +120,13 @@ def _table(g: Emitter, node: Operator, slot: int) -> Value:
     if _is_hybrid(node, slot):
         return g.input(node, slot)
     return g.cast(g.stored(node, slot), node.outputs[0].dtype)
+
+
+def _gather(g: Emitter, node: Operator, slot: int, indices: Value, axis: int) -> Value:
+    table = node.operand(slot)
+    if _is_hybrid(node, slot) and table.rank > 1 and axis % table.rank == 0:
+        return dequantize_rows(g, g.stored(node, slot), table, indices)
+    return g.op.Gather(_table(g, node, slot), indices, axis=axis)
 
 
 def _position_faults(node: Operator, slot: int) -> Iterator[str]:

@@ -15,7 +15,7 @@ from graphmill.formats.circle.builders.computing import (
     spell_shape,
     widen,
 )
-from graphmill.formats.circle.builders.elementwise import Binary, Elementwise, operands
+from graphmill.formats.circle.builders.elementwise import Binary, Elementwise
 from graphmill.formats.circle.emitter import Emitter
 from graphmill.formats.circle.reading import Operand, Operator
 from graphmill.formats.circle.registry import builder
@@ -57,7 +57,7 @@ class NotEqual(Comparison):
     takes = NUMBERS_OR_BOOLS
 
     def build(self, g: Emitter, node: Operator) -> Value:
-        return g.op.Not(g.op.Equal(*operands(g, node)))
+        return g.op.Not(g.op.Equal(*self.operands(g, node)))
 
 
 @builder("LOGICAL_AND")

@@ -18,6 +18,7 @@ from graphmill.formats.circle.builders.demands import (
 from graphmill.formats.circle.emitter import Emitter
 from graphmill.formats.circle.reading import Operator
 from graphmill.formats.circle.registry import builder
+from graphmill.formats.circle.weights import hybrid_faults
 from graphmill.ir import DType, Value
 
 # Where each group of inputs starts, counted from a layer's first input.
@@ -140,6 +141,7 @@ def _layer_faults(node: Operator, layer: _Layer) -> Iterator[str]:
         yield from faults
         return
     yield from real(node, required)
+    yield from hybrid_faults(node, *required)
     batch, time, features = node.operand(0).shape
     batch = time if node.options.bool("time_major") else batch
     [units] = node.operand(layer.first).shape[:1] or [None]

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 
 from graphmill.formats.circle.builder import Arity, Builder
-from graphmill.formats.circle.builders.computing import BYTES, widen
+from graphmill.formats.circle.builders.computing import PADDABLE, widen
 from graphmill.formats.circle.builders.movement import (
     MIN,
     index_faults,
@@ -20,11 +20,9 @@ from graphmill.formats.circle.builders.movement import (
 from graphmill.formats.circle.emitter import Emitter
 from graphmill.formats.circle.reading import Operator
 from graphmill.formats.circle.registry import builder
-from graphmill.ir import DType, Value
+from graphmill.ir import Value
 
 REFLECT, SYMMETRIC = 0, 1
-_PADDABLE = (DType.BOOL, *BYTES)
-"""The narrow types that onnxruntime pads."""
 
 
 @builder("PAD")
@@ -40,8 +38,10 @@ class Pad(Builder):
         yield from type_faults(node, *((0, 2) if node.input(2) else (0,)))
 
     def build(self, g: Emitter, node: Operator) -> Value:
-        value = widen(g, scalar(g, g.input(node, 2)), keep=_PADDABLE) if node.input(2) else None
-        return g.op.Pad(widen(g, g.input(node, 0), keep=_PADDABLE), _onnx_pads(g, node), value)
+        if known_rank(node, 0) == 0:  # onnxruntime pads no scalar.
+            return g.input(node, 0)
+        value = widen(g, scalar(g, g.input(node, 2)), keep=PADDABLE) if node.input(2) else None
+        return g.op.Pad(widen(g, g.input(node, 0), keep=PADDABLE), _onnx_pads(g, node), value)
 
 
 @builder("PADV2")
@@ -68,8 +68,8 @@ class MirrorPad(Builder):
 
     def build(self, g: Emitter, node: Operator) -> Value:
         x = g.stored(node, 0)
-        if node.options.int("mode") == REFLECT:
-            return g.op.Pad(widen(g, x, keep=_PADDABLE), _onnx_pads(g, node), mode="reflect")
+        if node.options.int("mode") == REFLECT and _pairs(node):
+            return g.op.Pad(widen(g, x, keep=PADDABLE), _onnx_pads(g, node), mode="reflect")
         # SYMMETRIC repeats the edge, which no mode of ONNX's Pad does.
         for axis, (before, after) in enumerate(_pairs(node)):
             head = [g.op.Slice(x, [before - 1], [MIN], [axis], [-1])] if before else []

@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 from abc import abstractmethod
 from collections.abc import Iterator
+from typing import ClassVar
 
 import numpy as np
 
@@ -17,7 +18,7 @@ from graphmill.formats.circle.weights import (
     real_faults,
 )
 from graphmill.formats.circle.windows import Window
-from graphmill.ir import Value
+from graphmill.ir import DType, Value
 from graphmill.ir.builder import Parameter
 
 _LARGE_WINDOW = 256
@@ -44,6 +45,8 @@ def _average(g: Emitter, x: Value, attributes: dict[str, Parameter], pads: Value
 class _Pool(Builder):
     arity = Arity(inputs=1, rank=4)
     activation = True
+    integers: ClassVar[tuple[DType, ...]] = ()
+    """The types that need no scale, since float32 gives their results exactly."""
 
     @abstractmethod
     def pool(
@@ -52,13 +55,18 @@ class _Pool(Builder):
         """Pool an NCHW value, with what `Window.attributes` gives."""
 
     def validate(self, node: Operator) -> Iterator[str]:
-        yield from real_faults(node, 0)
+        if not self._is_plain(node):
+            yield from real_faults(node, 0)
         yield from _window(node).faults_on(node.operand(0).shape[1:3])
 
     def build(self, g: Emitter, node: Operator) -> Value:
-        x = g.input(node, 0)
+        x = g.cast(g.input(node, 0), DType.FLOAT)
         attributes, pads = _window(node).attributes(g, sizes_of(g, x, node.operand(0))[1:3])
         return g.to_nhwc(self.pool(g, g.to_nchw(x), attributes, pads))
+
+    def _is_plain(self, node: Operator) -> bool:
+        dtype = node.operand(0).dtype
+        return dtype in self.integers and dtype is node.outputs[0].dtype
 
 
 @builder("AVERAGE_POOL_2D")
@@ -85,6 +93,8 @@ class L2Pool2D(_Pool):
 @builder("MAX_POOL_2D")
 class MaxPool2D(_Pool):
     """MaxPool"""
+
+    integers = (DType.INT8, DType.UINT8, DType.INT16)
 
     def pool(
         self, g: Emitter, x: Value, attributes: dict[str, Parameter], pads: Value | None

@@ -49,7 +49,7 @@ class Reduction(AlongAxes):
     op: ClassVar[str]
 
     def build(self, g: Emitter, node: Operator) -> Value:
-        x = g.input(node, 0)
+        x = self.values(g, node, 0)
         rank = known_rank(node, 0) if x.rank is None else x.rank
         if rank == 0 or not (axes := ints(node, 1)):
             return g.op.Identity(x)  # To ONNX, no axes would mean all.
@@ -125,7 +125,7 @@ class CumSum(AlongAxes):
     def build(self, g: Emitter, node: Operator) -> Value:
         axis = g.stored(node, 1)
         return g.op.CumSum(
-            widen(g, g.input(node, 0)),
+            widen(g, self.values(g, node, 0)),
             axis if axis.rank == 0 else g.op.Squeeze(axis),
             exclusive=int(node.options.bool("exclusive")),
             reverse=int(node.options.bool("reverse")),

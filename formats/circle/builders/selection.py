@@ -7,6 +7,7 @@ import numpy as np
 from graphmill.formats.circle.builder import Arity, Builder, MultiOutputBuilder
 from graphmill.formats.circle.builders.computing import widen
 from graphmill.formats.circle.builders.demands import of_type, shaped, single
+from graphmill.formats.circle.builders.movement import known_rank
 from graphmill.formats.circle.emitter import Emitter
 from graphmill.formats.circle.reading import Operator
 from graphmill.formats.circle.registry import builder
@@ -52,6 +53,10 @@ class Where(Builder):
     """The coordinates of the elements that are not zero, one to a row."""
 
     arity = Arity(inputs=1)
+
+    def validate(self, node: Operator) -> Iterator[str]:
+        if known_rank(node, 0) == 0:
+            yield "the input is a scalar; it must have an axis"
 
     def build(self, g: Emitter, node: Operator) -> Value:
         return g.op.Transpose(g.op.NonZero(g.cast(g.stored(node, 0), DType.BOOL)), perm=[1, 0])

@@ -67,7 +67,13 @@ class Range(Builder):
             yield "the step is 0, so the range never ends"
 
     def build(self, g: Emitter, node: Operator) -> Value:
-        return g.op.Range(*(scalar(g, g.stored(node, slot)) for slot in range(3)))
+        start, limit, step = (scalar(g, g.stored(node, slot)) for slot in range(3))
+        if not start.dtype.is_float:
+            return g.op.Range(start, limit, step)
+        # LiteRT counts in float32 and onnxruntime in float64: 3 or 4 from 0 to 0.3 by 0.1.
+        count = g.cast(g.op.Ceil(g.op.Div(g.op.Sub(limit, start), step)), DType.INT64)
+        longer = g.op.Range(start, g.op.Add(limit, step), step)
+        return g.op.Slice(longer, [0], g.op.Unsqueeze(count, [0]))
 
 
 @builder("ZEROS_LIKE")

@@ -14,6 +14,7 @@ from graphmill.formats.circle.builders.demands import (
 from graphmill.formats.circle.emitter import Emitter
 from graphmill.formats.circle.reading import Operator
 from graphmill.formats.circle.registry import builder
+from graphmill.formats.circle.weights import hybrid_faults
 from graphmill.ir import DType, Value
 
 _FEATURES, _TIME, _BIAS = {1: "the feature weights"}, {2: "the time weights"}, {3: "the bias"}
@@ -35,6 +36,7 @@ class Svdf(Builder):
             return
         yield from of_type(node, {0: "the features"}, DType.FLOAT)
         yield from real(node, _FEATURES | _TIME | _BIAS)
+        yield from hybrid_faults(node, *_FEATURES, *_TIME)
         if not 0 <= node.options.int("fused_activation_function") <= TANH:
             yield "its activation must be NONE, RELU, RELU_N1_TO_1, RELU6 or TANH"
         sizes, rank = node.operand(2).shape, node.options.int("rank")

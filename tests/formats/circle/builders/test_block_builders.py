@@ -36,6 +36,11 @@ def test_batch_and_space(space, block, margins, batch, kind):
     check_operator("BATCH_TO_SPACE_ND", [many, block, margins], [wide], steps=0)
 
 
+def test_plain_int16_is_padded():
+    inputs = [T((1, 3, 2), "int16"), ints(2), ints([1, 0])]
+    check_operator("SPACE_TO_BATCH_ND", inputs, [T((2, 2, 2), "int16")])
+
+
 X, BLOCK, NONE = T((4, 3, 4, 6)), ints(2, 2), ints([0, 0], [0, 0])
 
 

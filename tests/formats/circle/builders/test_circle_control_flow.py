@@ -27,6 +27,23 @@ def test_branches_capture_their_inputs_and_may_return_them_or_constants(taken):
     )
 
 
+@pytest.mark.parametrize("taken", [True, False])
+def test_if_takes_the_branch_that_litert_takes(taken):
+    def branch(name):
+        x, y = T((3,)), T((3,))
+        return Subgraph([Op(name, [x], [y])], [x], [y])
+
+    c, x, y = T((1,), "bool"), T((3,)), T((3,))
+    main = Subgraph([Op("IF", [c, x], [y], BRANCHES)], [c, x], [y])
+    check_model(main, branch("NEG"), branch("EXP"), feeds=[[taken], [1, 2, 3]])
+
+
+def test_variables_in_a_branch_are_refused():
+    main, first, second = branches()
+    first.operators[0].inputs[1] = T((3,), variable=True)
+    assert "subgraph 1 uses variables" in file_refusal(model_file(main, first, second))
+
+
 def test_if_needs_one_bool_and_branches_that_fit():
     message = file_refusal(model_file(*branches(T((2,), "bool"), "int32")))
     assert "input 0 must be one bool" in message

@@ -19,6 +19,13 @@ def test_cast_truncates_and_trusts_the_tensors(dtype):
     check_operator("CAST", [T((5,))], [T((5,), dtype)], wrong, feeds=[[-1.9, -0.5, 0, 0.5, 2.7]])
 
 
+@pytest.mark.parametrize("source", ["float16", "float32", "float64"])
+@pytest.mark.parametrize("dtype", ["int8", "uint8", "int16", "uint16", "uint32"])
+def test_cast_saturates(source, dtype):
+    feeds = [[-np.inf, -300, -1.5, 200.7, 300, 40000, np.inf]]
+    check_operator("CAST", [T((7,), source)], [T((7,), dtype)], feeds=feeds)
+
+
 def test_cast_ignores_quantization():
     x, y = T((9,), "uint8", scale=0.1, zero_point=3), T((9,), "int16", scale=0.5)
     check_operator("CAST", [x], [y], steps=0)

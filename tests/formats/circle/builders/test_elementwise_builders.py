@@ -61,6 +61,25 @@ def test_extremes_pick_among_stored_integers(name, dtype):
     check_operator(name, [a, b], [y], steps=0)
 
 
+@pytest.mark.parametrize(
+    ("name", "dtype", "count"),
+    [
+        *((name, "int32", 2) for name in ["ADD", "MUL", "DIV"]),
+        ("NEG", "int8", 1),
+        ("FLOOR_DIV", "int16", 2),
+        ("FLOOR_MOD", "int8", 2),
+    ],
+)
+def test_scales_are_ignored_where_litert_ignores_them(name, dtype, count):
+    *inputs, y = (T((3,), dtype, scale=scale) for scale in [0.1, 0.2, 0.3][: count + 1])
+    check_operator(name, inputs, [y], {}, feeds=[[-20, 7, 90], [3, -2, 4]][:count], steps=0)
+
+
+def test_circle_negates_real_values():
+    x, y = T((2,), "int8", scale=0.5, zero_point=10), T((2,), "int8", scale=0.5)
+    check_operator("NEG", [x], [y], feeds=[[10, 14]], expected=lambda x: 10 - x, circle=True)
+
+
 @pytest.mark.parametrize("dtype", ["float32", "int32"])
 def test_add_n(dtype):
     check_operator("ADD_N", [T((2, 3), dtype) for _ in range(3)], [T((2, 3), dtype)])
@@ -108,6 +127,16 @@ def test_a_dynamic_size_broadcasts():
 )
 def test_refusals(name, inputs, output, fault):
     assert fault in refusal(name, inputs, [output])
+
+
+def test_sign_bit_is_refused_by_name():
+    options = {"fused_activation_function": 5}
+    assert "SIGN_BIT" in refusal("ADD", [T((2,)), T((2,))], [T((2,))], options)
+
+
+def test_stablehlo_is_refused_by_name():
+    message = refusal("STABLEHLO_ADD", [T((2,)), T((2,))], [T((2,))])
+    assert "(STABLEHLO_ADD): this operator is not supported" in message
 
 
 def test_maximum_of_four_bit_tensors():

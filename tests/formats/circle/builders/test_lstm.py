@@ -96,6 +96,7 @@ def test_the_second_layer_runs_backwards(clip, batch, time_major, merged):
         (1, None, "CIFG"),
         (2, T((UNITS, 7)), "is [4,7]; it must be [4,3]"),
         (2, T((UNITS, FEATURES), "int32"), "must be float or quantized"),
+        (2, T((UNITS, FEATURES), "uint8", scale=0.1), "uint8 weights"),
         (6, None, "input 6 (a gate's recurrent weights) is absent"),
         (9, T((UNITS,)), "input 10 (a peephole) is absent"),
         (16, T((UNITS, UNITS)), "projection"),

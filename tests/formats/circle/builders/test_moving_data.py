@@ -2,7 +2,8 @@
 
 import numpy as np
 import pytest
-from circle_files import T, check_operator
+from circle_files import Op, Subgraph, T, check_model, check_operator, imported, model_file
+from circle_reading import table as schema_table
 
 X = (2, 3, 4)
 VERSIONS = {"BROADCAST_TO": 2}  # LiteRT has no version 1.
@@ -159,6 +160,39 @@ def test_hybrid_embedding(dtype, scale):
     check_operator("EMBEDDING_LOOKUP", [T((2,), "int32"), table], T((2, 4)), feeds=[[2, 0]])
 
 
+def check_rows(name, table, real, *parameters):
+    """The rows are exact, and no other row is ever a float."""
+    ids, y = T((2,), "int32"), T((2, *table.shape[1:]))
+    inputs = [table, ids] if name == "GATHER" else [ids, table]
+    main = Subgraph([Op(name, inputs, [y])], [ids], [y, *(T(p.shape, data=p) for p in parameters)])
+    checks = {"feeds": [[2, 0]], "expected": lambda ids: [real[ids], *parameters]}
+    check_model(main, circle=True, rtol=0, atol=0, **checks)
+    values = [node.output for node in imported(model_file(main, circle=True)).nodes()]
+    assert not [value for value in values if value.dtype.is_float and value.shape == table.shape]
+
+
+@pytest.mark.parametrize("name", ["GATHER", "EMBEDDING_LOOKUP"])
+@pytest.mark.parametrize("dtype", ["int8", "int4"])
+@pytest.mark.parametrize(("axis", "count"), [(0, 1), (0, 3), (1, 2), (2, 2)])
+def test_only_the_chosen_rows_are_dequantized(name, dtype, axis, count):
+    data, spread = np.arange(-6, 6).reshape(3, 2, 2), (-1, *[1] * (2 - axis))
+    scale, zero = np.float32([0.3, 0.1, 2][:count]), np.array([1, 0, -2][:count])
+    table = T(data.shape, dtype, data=data, scale=scale, zero_point=zero, axis=axis)
+    check_rows(name, table, np.float32(data - zero.reshape(spread)) * scale.reshape(spread))
+
+
+def test_rows_that_are_quantized_in_blocks():
+    data, scales = np.arange(-6, 6).reshape(3, 4), np.float32([[1, 2], [3, 4], [0.5, 0.1]])
+    details = schema_table("BlockwiseQuantization", scales=3, zeroPoints=-1, blockSize=2)
+    quantization = schema_table("QuantizationParameters", detailsType=3, details=details)
+    table = T(data.shape, "int4", data=data, fields={"quantization": quantization})
+    check_rows("EMBEDDING_LOOKUP", table, np.float32(data) * scales.repeat(2, 1), scales)
+
+
+def test_a_scalar_has_nothing_to_pad():
+    check_operator("PAD", [T(()), np.zeros((0, 2), np.int32)], T(()))
+
+
 def test_gather_unpacks_four_bits():
     table = T((3, 4), "int4", data=np.arange(-6, 6), scale=0.5)
     y = T((2, 4), "int8", scale=0.5)
@@ -177,7 +211,15 @@ def test_rank():
     assert check_operator("RANK", T(X), T((), "int32")) == [3]
 
 
-@pytest.mark.parametrize(("dtype", "feeds"), [("int32", [9, 0, -4]), ("float32", [0, 1, 0.4])])
+@pytest.mark.parametrize(
+    ("dtype", "feeds"),
+    [
+        ("int32", [9, 0, -4]),
+        ("float32", [0, 1, 0.4]),
+        ("float32", [0, 0.3, 0.1]),
+        ("float32", [1, 0, -0.4]),
+    ],
+)
 def test_range(dtype, feeds):
     check_operator("RANGE", [T((), dtype) for _ in feeds], T((3,), dtype), feeds=feeds)
 

@@ -31,6 +31,12 @@ def test_the_mean_of_a_whole_large_image_does_not_drift():
     check_operator("AVERAGE_POOL_2D", [T(x.shape)], [T((1, 1, 1, 2))], options, feeds=[x], **exact)
 
 
+@pytest.mark.parametrize("dtype", ["int8", "uint8", "int16"])
+def test_maximum_of_plain_integers(dtype):
+    options = window(SAME, (2, 2), filter_height=3, filter_width=3)
+    check_operator("MAX_POOL_2D", [T((1, 4, 4, 2), dtype)], [T((1, 2, 2, 2), dtype)], options)
+
+
 LRN = {"radius": 2, "bias": 0.7, "alpha": 0.3, "beta": 0.6}
 
 

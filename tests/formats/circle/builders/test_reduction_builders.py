@@ -48,6 +48,11 @@ def test_quantized_reductions_rescale(name):
     check_operator(name, [x, np.int32([1, 2])], [y], {})
 
 
+def test_the_scale_of_int32_is_ignored():
+    inputs = [T((4,), "int32", scale=0.1), np.int32([0])]
+    check_operator("SUM", inputs, [T((), "int32", scale=1)], {}, feeds=[[1, 20, 30, 9]], steps=0)
+
+
 @pytest.mark.parametrize("name", ["ARG_MAX", "ARG_MIN"])
 @pytest.mark.parametrize(
     ("x", "axis", "dtype"),

@@ -84,4 +84,5 @@ def test_refusals():
     top = [T((3,)), T((3,), "int32")]
     assert "k is 3" in refusal("TOPK_V2", [T((2,)), number(3, "int32")], top)
     assert "is float" in refusal("TOPK_V2", [T((4,)), number(3)], top)
+    assert "a scalar" in refusal("WHERE", [T((), "bool")], [T((1, 0), "int64")])
     assert "rank" in refusal("UNIQUE", [T((2, 2))], top)

@@ -38,6 +38,7 @@ def test_hybrid_weights():
     [
         (0, T((BATCH, FEATURES), "int8", scale=0.1), "quantized activations"),
         (1, T((FILTERS, 5)), "it must be [6,3]"),
+        (1, T((FILTERS, FEATURES), "uint8", scale=0.1), "uint8 weights"),
         (2, T((FILTERS,)), "matrix of a fixed size"),
         (3, T((FILTERS,)), "it must be [3]"),
         (4, T((BATCH, 5), variable=True), "it must be [2,24]"),
