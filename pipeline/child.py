@@ -200,8 +200,8 @@ def _answer(request: str | tuple[Callable[..., object] | str, tuple[object, ...]
         assert callable(function)
     _emit(Began())
     _emit(Returned(function(*args)))
+    gc.collect()  # Graphs are full of cycles, and the next model needs the room.
     if len(sys.modules) > modules:  # Or each later collection would walk what was imported.
-        gc.collect()
         gc.freeze()
 
 

@@ -1,6 +1,5 @@
 """One job from its source file to its published output."""
 
-import gc
 import time
 from collections.abc import Callable
 from pathlib import Path, PurePosixPath
@@ -71,7 +70,6 @@ class Build:
             self._fail(explain_bug(self._job, error))
         self.result.seconds = time.perf_counter() - self._start
         self._reference = None
-        gc.collect()  # Graphs are full of cycles, and the worker's next model needs the room.
         return self.result
 
     def _run(self, make_runner: Callable[[Source, PassContext, Path], Runner]) -> None:

@@ -10,6 +10,7 @@ from dataclasses import dataclass, field
 from graphmill.pipeline.backlog import Backlog
 from graphmill.pipeline.child import Died, Raised, Reported, Returned
 from graphmill.pipeline.failures import explain_bug
+from graphmill.pipeline.head_start import DIRECT_WORKER, direct_pool
 from graphmill.pipeline.pool import Pool, WorkerDied, count_cores
 from graphmill.pipeline.room import WORKER_BYTES, free_bytes
 from graphmill.planning.cache.upkeep import Upkeep
@@ -30,8 +31,8 @@ def run_direct(plan: Plan, options: Options, listener: Listener) -> list[ModelRe
     """Build the stale models without Prefect, and return their results. Raises UsageError."""
     if not plan.stale:
         return []
-    with Pool() as pool:
-        pool.warm_up(count_workers(options, len(plan.stale)), "graphmill.pipeline.direct")
+    with direct_pool() as pool:
+        pool.warm_up(count_workers(options, len(plan.stale)), DIRECT_WORKER)
         check_in_worker(pool, plan)
         return Dispatcher(pool, listener).run(plan.stale, options, will_report=plan.is_zoo)
 

@@ -4,7 +4,7 @@ import gc
 import io
 import sys
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 
 INTERRUPTED = 130
 
@@ -14,12 +14,16 @@ def main(arguments: Sequence[str] | None = None) -> int:
     for stream in (sys.stdout, sys.stderr):
         if isinstance(stream, io.TextIOWrapper):
             stream.reconfigure(errors="backslashreplace")  # A name may not fit the locale.
+    arguments = sys.argv[1:] if arguments is None else arguments
     try:
-        with _without_collecting():
-            # Imported here, so that Ctrl-C during start-up is quiet too.
-            from graphmill.cli.app import run
+        # Imported here, so that Ctrl-C during start-up is quiet too.
+        from graphmill.pipeline.head_start import head_start
 
-        return run(sys.argv[1:] if arguments is None else arguments)
+        with head_start() if "--direct" in arguments else nullcontext():
+            with _without_collecting():
+                from graphmill.cli.app import run
+
+            return run(arguments)
     except KeyboardInterrupt:
         print("graphmill: interrupted", file=sys.stderr)
         return INTERRUPTED
