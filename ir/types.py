@@ -9,6 +9,9 @@ from graphmill.ir.dtypes import DType
 
 MAX_ELEMENTS = 64
 """Integer and boolean tensors up to this size carry their elements in their type."""
+MAX_RANK = 64
+"""That of NumPy."""
+MAX_CONTAINERS = 16
 
 
 @dataclass(frozen=True, slots=True)

@@ -58,6 +58,7 @@ class Yardstick:
         self._samples = samples
         self._settings = settings
         self._metric = metric
+        self._allowance = model.allowance([samples[0]]).with_leeway()
         # Integer kernels may saturate on a foreign model's weights, so it is run as it is written.
         session = self._open(model, settings.threads, optimize=not model.quantizes)
         self._expected = list(run_each(session.run, samples))
@@ -88,7 +89,9 @@ class Yardstick:
 
     def latency(self, result: Subject) -> float:
         """As a share of the float model's: the median over pairs of runs on one thread."""
-        before, after = ((self._open(model, 1), self._samples) for model in (self._model, result))
+        before, after = (
+            (self._open(model, 1, timed=True), self._samples) for model in (self._model, result)
+        )
         return time_model(after, before, self._settings.provider).share
 
     def _score(self, session: Session) -> float | None:
@@ -97,10 +100,16 @@ class Yardstick:
 
         return float(self._metric(run)) if self._metric else None
 
-    def _open(self, model: Subject, threads: int, *, optimize: bool = True) -> Session:
+    def _open(
+        self, model: Subject, threads: int, *, optimize: bool = True, timed: bool = False
+    ) -> Session:
+        """A run under an allowance has a thread of its own, which the clock would not see."""
+        allowance = None if timed else self._allowance
         provider = self._settings.provider
         with model.seeded(self._model.draws, self._settings.seed) as runnable:
-            return open_session(runnable, optimize=optimize, provider=provider, threads=threads)
+            return open_session(
+                runnable, optimize=optimize, provider=provider, threads=threads, allowance=allowance
+            )
 
 
 class _Error:

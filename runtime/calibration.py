@@ -18,7 +18,7 @@ from graphmill.formats.onnx import write_model
 from graphmill.ir import Declared, DType, Graph, Node, Port, Value
 from graphmill.ir.files import mark_used
 from graphmill.ir.store import graph_digest
-from graphmill.runtime.data import Sample
+from graphmill.runtime.data import Outputs, Sample
 from graphmill.runtime.errors import RunError
 from graphmill.runtime.observers import Observer
 from graphmill.runtime.samples.series import digest_of, run_each
@@ -110,9 +110,15 @@ def _observe(
     with _scratch(cache) as folder:
         path = Path(folder, "observed.onnx")
         _write_exposing(model, [value for value, _ in watched], path)
+        session: Session | None = None
+
+        def run(sample: Sample) -> Outputs:
+            nonlocal session
+            session = session or _open_seeded(path, sample)
+            return session.run(sample)
+
         try:
-            session = _open_seeded(path)
-            for outputs in run_each(session.run, samples):
+            for outputs in run_each(run, samples):
                 for (value, _), observer in zip(watched, observers, strict=True):
                     observer.see(np.asarray(outputs[value.name]))
                 del outputs
@@ -121,11 +127,11 @@ def _observe(
     return observers
 
 
-def _open_seeded(path: Path) -> Session:
+def _open_seeded(path: Path, first: Sample) -> Session:
     """Random operators must draw alike each time, or the same build would give other bytes."""
     written = WrittenModel.read(path)
     with written.seeded(written.draws, seed=0) as runnable:
-        return open_session(runnable)
+        return open_session(runnable, allowance=written.allowance([first]).with_leeway())
 
 
 def _scratch(cache: Path | None) -> tempfile.TemporaryDirectory[str]:

@@ -7,6 +7,10 @@ class RunError(ModelError):
     """onnxruntime cannot load a model, or cannot run it on a sample."""
 
 
+class Overrun(RunError):
+    """A model asks for more memory or time than its size allows for."""
+
+
 class ProviderError(ModelError):
     """An execution provider is not installed, or does not start."""
 

@@ -12,9 +12,10 @@ from pathlib import Path
 
 from blake3 import blake3
 
+from graphmill.runtime.allowance import Allowance
 from graphmill.runtime.comparison import Tolerance, compare, is_telling
 from graphmill.runtime.data import Outputs, Sample, arrays_in
-from graphmill.runtime.errors import RunError
+from graphmill.runtime.errors import Overrun, RunError
 from graphmill.runtime.interface import Interface
 from graphmill.runtime.recording import Recording, Run, load_recording, save_recording
 from graphmill.runtime.relation import SAME_INTERFACE, Relation
@@ -55,6 +56,7 @@ class Reference:
         self._bound = Interface.of(source.graph)
         self._equal_dims = source.graph.header.marks.get("equal_dims", [])
         self._samples = {label: s for label, s in samples.items() if self._admits(s)}
+        self._allowance = source.allowance(self._samples.values())
         self._warnings = _unfit_samples(len(samples), len(self._samples))
         self._asked: dict[str, Outputs] = {}
         """What the source gave on the samples that the relation made, by their digests."""
@@ -212,6 +214,8 @@ class Reference:
         with self._runnable(self._source) as model:
             try:
                 recording = self._record(model)
+            except Overrun as error:
+                return Recording(failure=f"the source is not run to its end: {error}", loads=False)
             except RunError as error:
                 return Recording(failure=f"the source does not load: {error}", loads=False)
         # A failure may be the machine's, such as a lack of memory, so it is not kept.
@@ -220,12 +224,13 @@ class Reference:
         return recording
 
     def _record(self, model: Path | bytes) -> Recording:
-        tryout = _Tryout(self._open(model), self._admits)
+        allowance = self._allowance
+        tryout = _Tryout(self._open(model, allowance=allowance), allowance, self._admits)
         if self._samples:
             recording = tryout.given(self._samples)
         else:
             loose = {slot.name: slot.declared.dims or () for slot in self._original.inputs}
-            made = synthesize(self._source.graph, self._settings.seed, tryout, loose)
+            made = synthesize(self._source.graph, self._settings.seed, tryout, loose, allowance)
             recording = tryout.chosen(made)
         if tryout.count > len(recording.runs) > 0 and self._source.is_random:
             # Each run advances the generators, and a result will see only the runs that were kept.
@@ -241,10 +246,17 @@ class Reference:
             return subject.rewritten()
         return subject.seeded(self._source.draws, self._settings.seed)
 
-    def _open(self, model: Path | bytes, *, optimize: bool = False) -> Session:
+    def _open(
+        self, model: Path | bytes, *, optimize: bool = False, allowance: Allowance | None = None
+    ) -> Session:
         provider, threads = self._settings.provider, self._settings.threads
         return open_session(
-            model, optimize=optimize, provider=provider, threads=threads, prepack=False
+            model,
+            optimize=optimize,
+            provider=provider,
+            threads=threads,
+            prepack=False,
+            allowance=allowance or self._allowance.with_leeway(),
         )
 
     def _fault_optimized(self, subject: Subject) -> str | None:
@@ -264,10 +276,12 @@ def synthesize_for(model: Subject, seed: int) -> list[Sample]:
 
     A model with few outputs gets more, since the SQNR of a handful of numbers is chance.
     """
-    tryout = _Tryout(open_session(model.serialized), admits=lambda sample: True)
+    allowance = model.allowance()
+    session = open_session(model.serialized, allowance=allowance)
+    tryout = _Tryout(session, allowance, admits=lambda sample: True)
     samples: list[Sample] = []
     for turn in range(_MOST_SEEDS):
-        found = synthesize(model.graph, seed + turn, tryout)
+        found = synthesize(model.graph, seed + turn, tryout, allowance=allowance)
         samples += found
         if not found or tryout.numbers >= _ENOUGH_NUMBERS:
             break
@@ -277,9 +291,12 @@ def synthesize_for(model: Subject, seed: int) -> list[Sample]:
 class _Tryout:
     """Runs the source on samples that it may reject."""
 
-    def __init__(self, session: Session, admits: Callable[[Sample], bool]) -> None:
+    def __init__(
+        self, session: Session, allowance: Allowance, admits: Callable[[Sample], bool]
+    ) -> None:
         self.count = 0
         self._admits = admits
+        self._allowance = allowance
         self._session = session
         self._ran: list[tuple[Sample, Outputs]] = []
         self._first_error = ""
@@ -295,6 +312,8 @@ class _Tryout:
             return None
         try:
             self._ran.append((sample, self._run(sample)))
+        except Overrun:
+            raise
         except RunError as error:
             self._first_error = self._first_error or str(error)
             return None
@@ -315,12 +334,16 @@ class _Tryout:
             try:
                 runs.append(Run(label, sample, self._run(sample)))
             except RunError as error:
+                if isinstance(error, Overrun) and not runs:
+                    raise
                 failures.append(f"the source fails on {label}: {error}")
         return Recording(runs, failures) if runs else Recording(failure=failures[0])
 
     def _run(self, sample: Sample) -> Outputs:
         self.count += 1
-        return self._session.run(sample)
+        outputs = self._session.run(sample)
+        self._allowance.check_outputs(outputs)
+        return outputs
 
 
 def _feeds(relation: Relation, runs: list[Run], session: Session) -> list[Sample]:

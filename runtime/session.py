@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import contextlib
 import ctypes
 import re
 from collections.abc import Callable
@@ -13,8 +12,9 @@ import numpy as np
 
 from graphmill.ir import Array, DType, Tensor
 from graphmill.ir.tensor import Payload, byte_size, encode
+from graphmill.runtime.allowance import Allowance
 from graphmill.runtime.data import Data, Outputs, Sample
-from graphmill.runtime.errors import ProviderError, RunError, one_line
+from graphmill.runtime.errors import Overrun, ProviderError, RunError, one_line
 from graphmill.runtime.skeleton import read_skeleton
 
 CPU = "CPUExecutionProvider"
@@ -22,6 +22,8 @@ CPU = "CPUExecutionProvider"
 _FATAL_ONLY = 4
 _DATA_FOLDER = "session.model_external_initializers_file_folder_path"
 _SAVED_DATA = "session.optimized_model_external_initializers_file_name"
+_LARGEST_FOLDED = "optimization.constant_folding_max_output_size_in_bytes"
+_ARENA_IS_FULL = re.compile(r"Available memory of \d+ is smaller than requested bytes")
 _FOREIGN_TYPES = re.compile(r"tensor\((bfloat16|float[468]e\w+|u?int[24])\)")
 """Element types that NumPy lacks, which onnxruntime hands over only as raw memory."""
 _NOISE = re.compile(
@@ -35,22 +37,33 @@ _NOISE = re.compile(
 class Session:
     """A loaded model. Its memory is released with the object."""
 
-    def __init__(self, native: Any) -> None:
+    def __init__(self, native: Any, allowance: Allowance | None = None) -> None:
         self._native = native
+        self._allowance = allowance
         self._outputs = [output.name for output in native.get_outputs()]
         self._returns_foreign = any(_FOREIGN_TYPES.match(o.type) for o in native.get_outputs())
 
     def run(self, sample: Sample) -> Outputs:
+        if self._allowance is None:
+            return self._run(sample, None)
+        from onnxruntime import RunOptions
+
+        options = RunOptions()
+        return self._allowance.call(
+            lambda: self._run(sample, options), stop=lambda: setattr(options, "terminate", True)
+        )
+
+    def _run(self, sample: Sample, options: Any) -> Outputs:
         try:
             if self._returns_foreign:
                 feeds = {name: _wrap(data) for name, data in sample.items() if data is not None}
-                wrapped = self._native.run_with_ort_values(self._outputs, feeds)
+                wrapped = self._native.run_with_ort_values(self._outputs, feeds, options)
                 results = [_unwrap(value) for value in wrapped]
             else:
                 feeds = {name: _feed(data) for name, data in sample.items()}
-                results = [_data(result) for result in self._native.run(self._outputs, feeds)]
+                results = list(map(_data, self._native.run(self._outputs, feeds, options)))
         except Exception as error:  # onnxruntime's exceptions have no base class of their own.
-            raise RunError(_cause(error)) from error
+            raise _failure(error, self._allowance) from error
         return dict(zip(self._outputs, results, strict=True))
 
 
@@ -68,16 +81,19 @@ def open_session(
     provider: str = CPU,
     threads: int = 1,
     prepack: bool = True,
+    allowance: Allowance | None = None,
 ) -> Session:
     """Load a model, with onnxruntime's graph optimizations all on or all off.
 
     Prepacking copies each weight into its kernel's layout, which only many runs earn back. It is
-    never done without the optimizations.
+    never done without the optimizations. The allowance holds only on the CPU, since other providers
+    have memory of their own and may compile for minutes.
     """
     check_provider(provider)
+    allowance = allowance if provider == CPU else None
     if isinstance(model, bytes):
-        return _load(model, _options(optimize, prepack, threads), provider)
-    return _load_file(model, lambda: _options(optimize, prepack, threads), provider)
+        return _load(model, _options(optimize, prepack, threads), provider, allowance)
+    return _load_file(model, lambda: _options(optimize, prepack, threads), provider, allowance)
 
 
 def save_optimized(model: Path, target: Path) -> None:
@@ -97,15 +113,21 @@ def save_optimized(model: Path, target: Path) -> None:
     _load_file(model, options, CPU)
 
 
-def _load_file(model: Path, make_options: Callable[[], Any], provider: str) -> Session:
+def _load_file(
+    model: Path, make_options: Callable[[], Any], provider: str, allowance: Allowance | None = None
+) -> Session:
     # onnxruntime maps external data, where it would parse and then copy what is inline.
     file = model.resolve()
     if skeleton := read_skeleton(file, file.name):
         options = make_options()
         options.add_session_config_entry(_DATA_FOLDER, str(file.parent))
-        with contextlib.suppress(RunError):  # Only the file itself can be blamed.
-            return _load(skeleton, options, provider)
-    return _load(str(model), make_options(), provider)
+        try:
+            return _load(skeleton, options, provider, allowance)
+        except Overrun:
+            raise
+        except RunError:
+            pass  # Only the file itself can be blamed.
+    return _load(str(model), make_options(), provider, allowance)
 
 
 def _options(optimize: bool, prepack: bool, threads: int) -> Any:
@@ -127,19 +149,36 @@ def _options(optimize: bool, prepack: bool, threads: int) -> Any:
     return options
 
 
-def _load(model: str | bytes, options: Any, provider: str) -> Session:
+def _load(model: str | bytes, options: Any, provider: str, allowance: Allowance | None) -> Session:
     import onnxruntime
 
     onnxruntime.set_default_logger_severity(_FATAL_ONLY)
-    try:
-        native = onnxruntime.InferenceSession(
-            model, options, providers=[provider], enable_fallback=False
-        )
-    except Exception as error:
-        raise RunError(_cause(error)) from error
+
+    def load() -> Any:
+        try:
+            return onnxruntime.InferenceSession(
+                model, options, providers=[provider], enable_fallback=False
+            )
+        except Exception as error:
+            raise _failure(error, allowance) from error
+
+    if allowance is None:
+        native = load()
+    else:
+        options.add_session_config_entry("session.use_env_allocators", "1")
+        # What the runtime folds lies outside the arena.
+        options.add_session_config_entry(_LARGEST_FOLDED, str(allowance.memory // 1024))
+        with allowance.arena():
+            native = allowance.call(load, stop=lambda: options.set_load_cancellation_flag(True))
     if provider not in native.get_providers():
         raise ProviderError(f'provider "{provider}" does not start; check its libraries and device')
-    return Session(native)
+    return Session(native, allowance)
+
+
+def _failure(error: Exception, allowance: Allowance | None) -> RunError:
+    if allowance and _ARENA_IS_FULL.search(str(error)):
+        return allowance.out_of_memory()
+    return RunError(_cause(error))
 
 
 def _cause(error: Exception) -> str:

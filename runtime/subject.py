@@ -5,7 +5,7 @@ from __future__ import annotations
 import shutil
 import tempfile
 import weakref
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import cached_property
@@ -18,6 +18,8 @@ from graphmill.formats.onnx import write_model
 from graphmill.formats.reading import is_onnx, read_source
 from graphmill.ir import Const, DType, Graph, Node
 from graphmill.ir.census import all_graphs, all_tensors
+from graphmill.runtime.allowance import Allowance
+from graphmill.runtime.data import Sample
 from graphmill.runtime.errors import one_line
 from graphmill.runtime.seeding import Draw, find_draws, seed_draws
 from graphmill.runtime.skeleton import read_skeleton
@@ -50,6 +52,11 @@ class Subject:
             remove()
             raise
         return subject
+
+    def allowance(self, samples: Iterable[Sample] = ()) -> Allowance:
+        held = self.serialized
+        size = len(held) if isinstance(held, bytes) else held.stat().st_size
+        return Allowance.of(max(size, self.graph.header.source_bytes), samples)
 
     @cached_property
     def checker_fault(self) -> str | None:

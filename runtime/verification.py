@@ -14,8 +14,9 @@ from blake3 import blake3
 from graphmill.formats.import_options import DEFAULT_IMPORT, ImportOptions
 from graphmill.formats.onnx import from_proto, write_model
 from graphmill.formats.onnx.writing import MAX_MODEL_BYTES
-from graphmill.formats.reading import is_circle
+from graphmill.formats.reading import is_circle, read_source
 from graphmill.ir import ModelError
+from graphmill.ir.inference import infer_shapes
 from graphmill.runtime.data import Sample
 from graphmill.runtime.recording import FORMAT
 from graphmill.runtime.reference import Reference
@@ -51,6 +52,8 @@ def verify(
     relation: Relation = SAME_INTERFACE,
 ) -> Verdict:
     """Raises ModelError for a source or sample that cannot be read, or a missing provider."""
+    for path in source, result:
+        _refuse_beyond_limits(path, settings.reading)
     reference = open_reference(
         source,
         settings,
@@ -65,6 +68,15 @@ def verify(
 
         return Oracle(result, reference.samples, settings).confirm(verdict)
     return verdict
+
+
+def _refuse_beyond_limits(path: Path, reading: ImportOptions) -> None:
+    """Some only show in inference, and ONNX's checker has none. Other faults are told later."""
+    try:
+        graph = read_source(path, reading, infer=False)
+    except ModelError:
+        return
+    infer_shapes(graph)
 
 
 def check_file(

@@ -17,6 +17,7 @@ from graphmill.ir import Const, Declared, Graph, Header, ModelError, Port, Value
 from graphmill.ir.inference import infer_shapes
 from graphmill.ir.inference.interface import type_inputs
 from graphmill.ir.interface import required_declaration
+from graphmill.ir.limits import check_limits
 from graphmill.ir.state import StatePair, state_faults, write_pairs
 
 METADATA_KEY = "graphmill.tflite"
@@ -65,6 +66,7 @@ def import_file(
     model.header.source_bytes = sum(
         value.tensor.nbytes for value in model.initializers if isinstance(value, Const)
     )
+    check_limits(model)
     infer_shapes(model)
     _declare_outputs(model, main)
     if misfits := state_faults(model):

@@ -18,6 +18,7 @@ from graphmill.ir.allocation import collector_paused
 from graphmill.ir.attributes import Attr, AttrKind
 from graphmill.ir.census import all_tensors
 from graphmill.ir.inference import infer_shapes
+from graphmill.ir.limits import check_body_depth, check_limits, check_node_count
 from graphmill.ir.tensor import SparseTensor, Tensor
 
 ATTRIBUTE_FIELDS = {
@@ -54,6 +55,7 @@ def import_model(
         raise ModelError("the model states no IR version")
     if proto.ir_version >= 3 and not proto.opset_import:
         raise ModelError("the model imports no opset; it may be truncated")
+    check_node_count(len(proto.graph.node) + sum(len(each.node) for each in proto.functions))
     for info in proto.training_info:
         if any(map(is_external, tensors_in([info.initialization, info.algorithm], []))):
             raise ModelError("the model's training graphs have external data; save them inline")
@@ -77,6 +79,7 @@ def import_model(
             raise ModelError(f'function "{function.domain}::{function.name}" is defined twice')
     header.extra |= tensors.habits()
     header.source_bytes = sum(tensor.nbytes for tensor in all_tensors(model))
+    check_limits(model)
     if infer:
         infer_shapes(model)
     return model
@@ -94,8 +97,10 @@ class _Importer:
     def __init__(self, header: Header, tensors: TensorReader) -> None:
         self._header = header
         self._tensors = tensors
+        self._node_count = 0
 
     def graph(self, proto: onnx.GraphProto, outer: Scope) -> Graph:
+        check_body_depth(len(outer))
         graph = Graph(self._header, text(proto.name))
         graph.doc, graph.metadata = read_description(proto)
         graph.extra = read_extra(proto, "quantization_annotation")
@@ -161,6 +166,8 @@ class _Importer:
 
     def _nodes(self, graph: Graph, protos: Sequence[onnx.NodeProto], scope: Scope) -> None:
         """All outputs are defined before any input is looked up, since the order may be wrong."""
+        self._node_count += len(protos)
+        check_node_count(self._node_count)
         pending = []
         for proto in protos:
             name, op_type = text(proto.name), text(proto.op_type)

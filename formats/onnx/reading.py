@@ -17,6 +17,7 @@ from graphmill.formats.onnx.importer import import_model
 from graphmill.formats.onnx.tensors import Cut, tensors_of
 from graphmill.formats.onnx.types import read_type
 from graphmill.ir import Declared, Graph, ModelError
+from graphmill.ir.limits import too_deep
 from graphmill.ir.tensor import Span
 
 _IR_VERSION_TAG = b"\x08"
@@ -67,6 +68,8 @@ def _read_skeleton(path: Path) -> tuple[onnx.ModelProto, dict[bytes, Cut]]:
     except DecodeError as error:
         if isinstance(error, wire.Truncated) and head.startswith(_IR_VERSION_TAG):
             raise ModelError(f"{path.name} is truncated; copy or download it again") from None
+        if "MaxDepth" in str(error):
+            raise too_deep() from None
         raise not_a_model from None
     if not skeleton.HasField("graph"):
         raise not_a_model

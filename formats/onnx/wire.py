@@ -7,6 +7,7 @@ from typing import BinaryIO, NamedTuple, TypeAlias
 
 from google.protobuf.message import DecodeError
 
+from graphmill.ir.limits import check_node_count, too_deep
 from graphmill.ir.tensor import INLINE_BYTES, Payload
 
 Piece: TypeAlias = bytes | Payload
@@ -81,10 +82,11 @@ class _Walk:
     def __init__(self, file: BinaryIO, swap: Swap) -> None:
         self._file = file
         self._swap = swap
+        self._nodes = 0
 
     def message(self, kind: str, start: int, stop: int, depth: int) -> list[Piece]:
         if depth > _MAX_DEPTH:
-            raise DecodeError("messages are nested too deeply")
+            raise too_deep()
         if kind == "tensor":
             return self._tensor(start, stop)
         pieces: list[Piece] = []
@@ -92,7 +94,10 @@ class _Walk:
         for field in self._fields(start, stop):
             if kind == "attribute" and field.number in _LIST_FIELDS:
                 break
-            if field.is_large and (child := _CHILDREN[kind].get(field.number)):
+            if (child := _CHILDREN[kind].get(field.number)) == "node":
+                self._nodes += 1
+                check_node_count(self._nodes)
+            if child and field.is_large:
                 content = self.message(child, field.start, field.stop, depth + 1)
                 pieces += [self._read(copied, field.tag), *delimited(field.number, content)]
                 copied = field.stop

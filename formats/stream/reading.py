@@ -18,6 +18,7 @@ from graphmill.formats.stream.container import (
 from graphmill.formats.stream.schema import TABLES_VERSION
 from graphmill.formats.stream.tables import decode
 from graphmill.ir import Graph, ModelError
+from graphmill.ir.limits import check_limits
 from graphmill.ir.tensor import Payload, Span
 
 _TABLES = [Kind.HEADER, Kind.NODES, Kind.EDGES, Kind.CONSTANTS]
@@ -46,9 +47,11 @@ def read_archive(path: str | PathLike[str], *, check_weights: bool = True) -> Ar
         others = [sections[0], *sections[-len(_TABLES) :]]
         held = {s.kind: bytes(_payload(path, s).view()) for s in others}
         mapped = {s.digest: _payload(path, s, check=check_weights) for s in weights}
-        return Archive(decode(held, mapped), held[Kind.CUSTOM_DATA])
+        model = decode(held, mapped)
     except Unreadable as error:
         raise ModelError(f"{path.name} {error}") from None
+    check_limits(model)
+    return Archive(model, held[Kind.CUSTOM_DATA])
 
 
 def _payload(path: Path, section: Section, *, check: bool = True) -> Payload:

@@ -19,6 +19,10 @@ from graphmill.ir.types import UNKNOWN, Type
 if TYPE_CHECKING:
     from graphmill.ir.graph import Graph, Port
 
+_MAX_ROUNDS = 6
+_MAX_GUESSING_DEPTH = 3
+"""Each round over a body repeats those of the loops inside it, so deeper ones get only one."""
+
 
 @infers("If")
 def branch(node: Node, condition: Type) -> list[Type]:
@@ -106,17 +110,28 @@ def _iterate(body: Graph, start: Sequence[Type], carried: range) -> list[Type]:
         for type, port in zip(start, body.input_ports, strict=True)
     ]
     symbols = body.header.symbols
-    while True:  # Each round but the last gives up a fact, so this ends.
+    rounds = _MAX_ROUNDS if _loops_around(body) <= _MAX_GUESSING_DEPTH else 0
+    while True:  # Each round but the last gives up a fact.
+        if (rounds := rounds - 1) < 0:
+            for slot in carried:
+                assumed[slot] = Type(assumed[slot].dtype, containers=assumed[slot].containers)
         for value, type in zip(body.inputs, assumed, strict=True):
             assign(value, type)
         results = _results(body)
         widened = list(assumed)
         for slot, result in zip(carried, results, strict=False):
             widened[slot] = either(assumed[slot], result)
-        if widened == assumed:
+        if widened == assumed or rounds < 0:
             return results
         assumed, body.header.symbols = widened, symbols
         forget_types(body)
+
+
+def _loops_around(body: Graph) -> int:
+    count = 0
+    while (owner := body.owner) is not None:
+        count, body = count + (owner.op != "If"), owner.graph
+    return count
 
 
 def _single(port: Port, dtype: DType) -> Type:

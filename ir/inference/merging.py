@@ -5,11 +5,12 @@ from __future__ import annotations
 from collections.abc import Iterator
 from dataclasses import replace
 
-from graphmill.ir.dims import Dim, Expr, symbol
+from graphmill.ir.dims import Dim, Expr, bounded, symbol
+from graphmill.ir.errors import ModelError
 from graphmill.ir.header import Header
 from graphmill.ir.inference.facts import with_simplest_sizes
 from graphmill.ir.inference.registry import Impossible
-from graphmill.ir.types import UNKNOWN, Type
+from graphmill.ir.types import MAX_CONTAINERS, MAX_RANK, UNKNOWN, Type
 
 OPEN = symbol("?")
 """A size that a rule cannot tell. It is not equal to itself, so nothing may compute with it.
@@ -20,13 +21,31 @@ A tensor gets a fresh symbol in its place. A sequence keeps it, since its tensor
 
 def settle(new: Type, old: Type, header: Header) -> Type:
     """The type to store: the best of what a rule gives and what the value had."""
-    new = with_simplest_sizes(new, header)
+    new = _within_bounds(with_simplest_sizes(new, header))
     if old is not UNKNOWN:
         new = _refine(new, with_simplest_sizes(old, header))
     if new.shape is None or new.containers or OPEN not in new.shape:
         return new
     shape = tuple(header.fresh_dim() if dim == OPEN else dim for dim in new.shape)
     return Type(new.dtype, shape, new.elements)
+
+
+def _within_bounds(type: Type) -> Type:
+    """Each node of a chain can double a rank, square a size or lengthen a polynomial."""
+    if len(type.containers) > MAX_CONTAINERS or len(type.shape or ()) > MAX_RANK:
+        raise ModelError(
+            f"the model computes a value with more than {MAX_RANK} dimensions "
+            f"or {MAX_CONTAINERS} levels of sequences, which are the limits"
+        )
+    if not type.shape:
+        return type
+    shape = tuple(
+        [
+            (OPEN if dim >> 63 > 0 else dim) if isinstance(dim, int) else bounded(dim)
+            for dim in type.shape
+        ]
+    )
+    return type if shape == type.shape else replace(type, shape=shape)
 
 
 def _refine(new: Type, old: Type) -> Type:

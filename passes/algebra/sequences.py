@@ -5,6 +5,7 @@ from graphmill.passes import Decline, Match, Pattern, op, p, rule
 
 _EDITS = ("SequenceInsert", "SequenceErase")
 _STARTS = ("SequenceConstruct", "SequenceEmpty")
+_MAX_PIECES = 1024
 
 
 def _reader(sequence: Pattern) -> Pattern:
@@ -90,6 +91,8 @@ def _sizes(x: Value, lengths: Value | None, axis: int) -> list[int]:
     total = x.shape[axis] if x.shape else None
     if not given or given[0] < 1 or not isinstance(total, int):
         raise Decline("the length is unknown")
+    if total > _MAX_PIECES * given[0]:
+        raise Decline("the sequence is too long")
     return [min(given[0], total - start) for start in range(0, total, given[0])]
 
 

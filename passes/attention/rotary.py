@@ -56,6 +56,7 @@ _ROTARY = op.RotaryEmbedding(p.front, ...).named("rotary").single_use()
 def rotary_fusion_partial(m: Match, rotary: Node, front: Value, rest: Value) -> Value | Decline:
     """Concat(RotaryEmbedding(x[..., :n]), x[..., n:]) -> RotaryEmbedding(x) of n dimensions"""
     (x, turned), (source, kept) = _part(front), _part(rest)
+    m.must_fit(width_of(x) + len(kept))
     is_whole = x is source and [*turned, *kept] == list(range(width_of(x)))
     if not (is_whole and turned and x.rank == 4 and m.root.attrs.int("axis") in (3, -1)):
         return Decline("not the rest of x")

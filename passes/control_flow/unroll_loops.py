@@ -11,9 +11,10 @@ from graphmill.ir import Const, DType, Graph, Node, Tensor, Value
 from graphmill.ir.builder import Builder
 from graphmill.ir.dims import static
 from graphmill.ir.editing import can_copy, inherit, remove_dead
-from graphmill.ir.inference import refresh_shapes
+from graphmill.ir.inference import refresh_node
 from graphmill.ir.inference.control_flow import goes_on
 from graphmill.ir.inlining import Inliner
+from graphmill.ir.limits import most_nodes_from
 from graphmill.passes import Decline, ModelPass, register
 from graphmill.passes.folding.limits import MAX_TRIPS
 from graphmill.passes.framework.avoiding import ADDS_AVOIDED, avoided
@@ -24,7 +25,8 @@ from graphmill.passes.framework.avoiding import ADDS_AVOIDED, avoided
 class UnrollTensorIterator(ModelPass):
     """Replace a Loop or Scan with a copy of its body for each iteration, if their number is known.
 
-    The copies share the body's weights. A Loop that may end early stays.
+    The copies share the body's weights. A Loop that may end early stays, and so do the loops that
+    would take the model past its limit of nodes.
     """
 
     max_iterations: int = MAX_TRIPS
@@ -34,6 +36,8 @@ class UnrollTensorIterator(ModelPass):
 
     def run_on_model(self, model: Graph) -> bool:
         changed = False
+        count = sum(1 for _ in model.walk())
+        self._room = most_nodes_from(count) - count
         # An outer loop's counter may be the trip count of one inside it.
         while self._unroll_all(model):
             changed = True
@@ -41,10 +45,14 @@ class UnrollTensorIterator(ModelPass):
 
     def _unroll_all(self, model: Graph) -> bool:
         changed = False
-        for node in [node for node in model.walk() if node.op in ("Loop", "Scan")]:
-            if not node.is_live or "no_fold" in node.marks or self.transformation_callback(node):
+        for node in list(model.walk()):
+            if not node.is_live:
                 continue
-            refresh_shapes(model)
+            refresh_node(node)
+            if node.op not in ("Loop", "Scan"):
+                continue
+            if "no_fold" in node.marks or self.transformation_callback(node):
+                continue
             try:
                 trips = _loop_trips(node) if node.op == "Loop" else _scan_trips(node)
                 self._check(node, trips)
@@ -76,6 +84,10 @@ class UnrollTensorIterator(ModelPass):
         unrolled = trips * (work + gathers + len(stacks)) + (len(stacks) if trips > 1 else 0)
         if not self.may_add_nodes and unrolled > 1 + len(inner):
             raise Decline("it would add nodes")
+        added = unrolled + trips * (len(inner) - work) - 1 - len(inner)
+        if self.may_add_nodes and added > self._room:
+            raise Decline("the model would have too many nodes")
+        self._room -= added
 
     def _share_constants(self, body: Graph) -> None:
         for node in list(body.walk()):

@@ -14,6 +14,7 @@ from graphmill.passes.framework.context import PassContext
 from graphmill.passes.patterns.language import Binding, Captured
 
 Floats: TypeAlias = NDArray[np.float64]
+_MAX_SPELLED_OUT = 1 << 22
 
 
 class Decline(Exception):
@@ -61,6 +62,11 @@ class Match(Builder):
     def must_save(self, nodes: int) -> None:
         """Have the driver decline unless the graph loses this many nodes, counting all that die."""
         self.least_saving = nodes
+
+    def must_fit(self, elements: int) -> None:
+        """Call before making an array by a value's shape, which a tiny file can declare huge."""
+        if elements > _MAX_SPELLED_OUT:
+            raise Decline("too large to compute")
 
     def map_rows(self, source: Const, function: Callable[[Floats, slice], Floats]) -> Const:
         """Stage a constant of the source's type and shape, without holding either whole.

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable
+from math import prod
 
 import numpy as np
 
@@ -127,6 +128,7 @@ def group_norm_fusion(
         return Decline("the Reshapes do not group channels")
     if m.opset < 21:  # Version 18 has its scale for each group, and fails ONNX's checker.
         return Decline("needs opset 21")
+    m.must_fit(channels)
     scale, bias = (per_channel(c, rank=len(shape), channels=channels) for c in (s, b))
     inner_scale, inner_bias = (np.repeat(c.f64(), channels // groups) for c in (gamma, beta))
     return m.op.GroupNormalization(
@@ -173,6 +175,7 @@ def _scale(m: Match, s: Value | None, shape: Shape, x: Value, *, waits: bool) ->
         _wait_for(m, "Mul", lambda scale: isinstance(scale, Const) or _spans(scale, shape, x))
     if (sizes := static(shape)) is None:
         raise Decline("the normalized sizes are not fixed")
+    m.must_fit(prod(sizes))
     return m.const(np.ones(sizes), like=m.root.output)
 
 
@@ -193,6 +196,7 @@ def _spread(m: Match, value: Value, shape: Shape, x: Value) -> Value:
     if not _spans(value, shape, x):
         raise Decline("the scale or bias varies along other axes")
     if isinstance(value, Const) and value.shape != shape and (sizes := static(shape)):
+        m.must_fit(prod(sizes) - value.size)
         own = value.array().reshape(value.shape[-len(sizes) :])
         return m.const(np.broadcast_to(own, sizes), like=value)
     return view(m, value, shape)

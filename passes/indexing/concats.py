@@ -24,6 +24,8 @@ from graphmill.passes.indexing.cuts import (
 from graphmill.passes.layout.views import view
 
 _MAX_JOINED_BYTES = 1 << 20
+_MAX_MERGED_PARTS = 128
+"""Each merge along a chain copies the inputs so far, and may double them."""
 CONCAT = op.Concat(...)
 
 
@@ -34,10 +36,12 @@ def joined(m: Match, parts: list[Value], axis: int) -> Value:
 @rule(CONCAT, proves_shape=True)
 def merge_concats(m: Match) -> Value | Decline:
     """Concat(a, Concat(b, c)) -> Concat(a, b, c), with adjacent constants joined"""
-    axis, parts = axis_of(m.root), []
+    axis = axis_of(m.root)
+    parts: list[Value] = []
     for value in m.root.operands:
         inner = value.produced_by("Concat")
-        nested = inner and value.only_user is m.root and axis_of(inner) == axis
+        fits = inner and len(parts) + len(inner.inputs) <= _MAX_MERGED_PARTS
+        nested = inner and fits and value.only_user is m.root and axis_of(inner) == axis
         parts += inner.operands if inner and nested else [value]
     parts = list(_join_constants(m, parts, axis))
     if parts == m.root.operands:
@@ -52,7 +56,9 @@ def _join_constants(m: Match, parts: list[Value], axis: int) -> Iterator[Value]:
     for small, group in groupby(parts, is_small):
         run = list(group)
         if small and len(run) > 1:
-            arrays = [value.array() for value in run if isinstance(value, Const)]
+            constants = [value for value in run if isinstance(value, Const)]
+            m.must_fit(sum(c.size for c in constants) - sum(c.size for c in set(constants)))
+            arrays = [value.array() for value in constants]
             yield m.const(Tensor.of(np.concatenate(arrays, axis), run[0].dtype))
         else:
             yield from run

@@ -66,25 +66,25 @@ class _Stack(NamedTuple):
 def _stacked(m: Match, node: Node) -> _Stack:
     x, transpose = m["x"], m["transpose"]
     if isinstance(x, Value) and isinstance(transpose, Node):
-        stack = _shuffled(x, transpose, node.output)
+        stack = _shuffled(m, x, transpose, node.output)
     else:
-        stack = _sliced(node)
+        stack = _sliced(m, node)
     if stack is None:
         raise Decline("not blocks of pixels")
     return stack
 
 
-def _shuffled(x: Value, transpose: Node, result: Value) -> _Stack | None:
+def _shuffled(m: Match, x: Value, transpose: Node, result: Value) -> _Stack | None:
     match _block_sizes(result.shape, x.shape):
         case batch, int(channels), height, width, block:
-            places = np.arange(block * block * channels).reshape(-1, channels)
+            places = _places(m, block, channels)
             for mode, perm in TO_DEPTH.items():
                 if _does_the_same(transpose, (batch, channels, height, block, width, block), perm):
                     return _Stack(x, block, (places if mode == "DCR" else places.T).ravel())
     return None
 
 
-def _sliced(concat: Node) -> _Stack | None:
+def _sliced(m: Match, concat: Node) -> _Stack | None:
     block = round(len(concat.inputs) ** 0.5)
     if block < 2 or concat.output.rank != 4 or concat.attrs.int("axis") % 4 != 1:
         return None
@@ -96,9 +96,13 @@ def _sliced(concat: Node) -> _Stack | None:
     match x.shape:
         case _, int(channels), height, width:
             if all(exact_quotient(size, block) is not None for size in (height, width)):
-                places = np.arange(block * block * channels).reshape(-1, channels)
-                return _Stack(x, block, places[phases].ravel())
+                return _Stack(x, block, _places(m, block, channels)[phases].ravel())
     return None
+
+
+def _places(m: Match, block: int, channels: int) -> NDArray[np.intp]:
+    m.must_fit(block * block * channels)
+    return np.arange(block * block * channels).reshape(-1, channels)
 
 
 def _phase(value: Value, block: int) -> tuple[Value, int] | None:

@@ -126,7 +126,7 @@ def _permutation(node: Node) -> tuple[Value, int, list[int]]:
         if source and source.inputs and (x := source.operands[0]).shape == shape:
             picks = [_picked(part, x, axis, size) for part in parts if size <= _MOST_CHANNELS]
             order = [channel for pick in picks for channel in pick]
-            if size and sorted(order) == list(range(size)) and all(picks):
+            if 0 < size == len(order) and sorted(order) == list(range(size)) and all(picks):
                 return x, axis, order
     raise Decline("not a permutation of channels")
 

@@ -45,6 +45,7 @@ def nearest_upsample_split(m: Match, split: Node, x: Value) -> Value | Decline:
     """A Split into single rows, and a Concat that repeats each of them -> a nearest Resize"""
     scales = _spatial_scales(x.shape, m.root.output.shape)
     axis = split.attrs.int("axis") % len(scales)
+    m.must_fit(len(split.outputs) * scales[axis])
     rows = [row for row in split.outputs for _ in range(scales[axis])]
     if m.root.operands != rows or any(not row.shape or row.shape[axis] != 1 for row in rows):
         return Decline("elements do not repeat in place")

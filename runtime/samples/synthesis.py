@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import itertools
+import math
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass, replace
 from typing import TypeAlias
@@ -10,7 +11,9 @@ from typing import TypeAlias
 import numpy as np
 
 from graphmill.ir import Declared, DType, Graph, Port, Tensor
+from graphmill.runtime.allowance import Allowance
 from graphmill.runtime.data import Data, Sample
+from graphmill.runtime.errors import Overrun
 from graphmill.runtime.samples.roles import Role, find_role
 from graphmill.runtime.samples.sizes import Dims, Rung, Shapes, Sizes, Tie, total_stride
 from graphmill.runtime.samples.values import Filler, Style
@@ -23,22 +26,32 @@ _MAX_RUNS = 4
 """Accepted samples cost a whole run each, so the search for a more telling one is short."""
 _MAX_VARIED_ELEMENTS = 1 << 16
 """Larger defaults are weights that an exporter listed as inputs; they are left alone."""
+_MAX_ITEMS = 4
+"""Of a sequence or a map."""
 _RANKS = (2, 1, 4, 3, 0)
 """What to try for inputs whose rank is not declared."""
 
 
 def synthesize(
-    model: Graph, seed: int = 0, trial: Trial | None = None, loose: Mapping[str, Dims] | None = None
+    model: Graph,
+    seed: int = 0,
+    trial: Trial | None = None,
+    loose: Mapping[str, Dims] | None = None,
+    allowance: Allowance | None = None,
 ) -> list[Sample]:
     """Two samples, of different sizes where the model allows; fewer if `trial` rejects the rest.
 
     Without a trial they are the likeliest guesses, which follow the dimensions' names.
     `loose` is what the inputs declared before some of their sizes were fixed. Its names tell
     which of the other sizes have to follow those.
+    Raises Overrun if no sample keeps to the allowance.
     """
-    search = _Search(model, seed, trial or (lambda sample: 1), loose or {})
+    most = (allowance or Allowance.of(model.header.source_bytes)).input_elements
+    search = _Search(model, seed, trial or (lambda sample: 1), loose or {}, most)
     first = search.best(search.guesses(), variant=0)
     if first is None:
+        if search.overrun:
+            raise search.overrun
         return []
     if not model.input_ports:
         return [first.sample]
@@ -73,7 +86,12 @@ def _in_all_styles(guess: _Guess) -> list[_Guess]:
 
 
 class _Search:
-    def __init__(self, model: Graph, seed: int, trial: Trial, loose: Mapping[str, Dims]) -> None:
+    def __init__(
+        self, model: Graph, seed: int, trial: Trial, loose: Mapping[str, Dims], most_elements: int
+    ) -> None:
+        self.overrun: Overrun | None = None
+        """The first one ends the search, since each costs the whole allowance."""
+        self._most_elements = most_elements
         self._seed = seed
         self._trial = trial
         self._roles = {port: find_role(port.value) for port in model.input_ports}
@@ -109,8 +127,17 @@ class _Search:
         tried: list[tuple[Shapes, Style]] = []
         found: list[_Found] = []
         for outer in guesses:
+            if self.overrun:
+                break
             sized = shapes or self.sizes[outer.rank].shapes(outer.tie, outer.rung, variant)
             if sized is None or sized == avoid:
+                continue
+            if self._elements(sized) > self._most_elements:
+                if not tried and not variant:  # The likeliest guess has about the least sizes.
+                    most = self._most_elements
+                    raise Overrun(
+                        f"a sample would have over {most:,} elements; put real ones in NAME.inputs/"
+                    )
                 continue
             # Sizes that run but give only NaN most likely need other values.
             for guess in [outer, *_in_all_styles(outer)]:
@@ -118,7 +145,11 @@ class _Search:
                     continue
                 tried.append((sized, guess.style))
                 sample = self._sample(sized, guess.style, variant)
-                if (score := self._trial(sample)) is None:
+                try:
+                    score = self._trial(sample)
+                except Overrun as error:
+                    self.overrun, score = error, None
+                if score is None:
                     break
                 found.append(_Found(guess, sized, sample, score))
                 if score == 1 or len(found) == _MAX_RUNS:
@@ -126,6 +157,15 @@ class _Search:
             if len(tried) >= _MAX_ATTEMPTS:
                 break
         return max(found, key=lambda each: each.score, default=None)
+
+    def _elements(self, shapes: Shapes) -> int:
+        """An empty tensor counts too, since NumPy refuses one with huge sizes beside its 0."""
+        return sum(
+            math.prod(filter(None, shapes[port.value.name]))
+            * _MAX_ITEMS ** len(_declared(port).containers)
+            for port in self._roles
+            if port.value.default is None
+        )
 
     def _sample(self, shapes: Shapes, style: Style, variant: int) -> Sample:
         sizes = [size for shape in shapes.values() for size in shape if size > 1]
@@ -154,7 +194,9 @@ def _make(
         absent = filler.variant == 1 and filler.style is Style.VARIED
         return None if absent else _make(filler, inner, dtype, shape, role)
     if kind == "sequence":
-        return [_make(filler, inner, dtype, shape, role) for _ in range(3 + filler.variant)]
+        return [
+            _make(filler, inner, dtype, shape, role) for _ in range(_MAX_ITEMS - 1 + filler.variant)
+        ]
     if kind.startswith("map"):
         has_text_keys = kind == "map:string"
         keys: list[int | str] = [str(key) if has_text_keys else key for key in range(3)]
