@@ -6,11 +6,13 @@ from pathlib import Path
 
 from graphmill.planning.destinations.record import STATE_FOLDER
 from graphmill.planning.job import Job
+from graphmill.planning.names import as_text, with_ending
 from graphmill.planning.records import target_name
 
 
 def evidence_path(job: Job, suffix: str) -> Path:
-    return job.destination / STATE_FOLDER / "failures" / f"{target_name(job)}{suffix}"
+    path = job.destination / STATE_FOLDER / "failures" / target_name(job)
+    return path.with_name(with_ending(path.name, suffix))
 
 
 def forget_evidence(job: Job) -> None:
@@ -22,7 +24,7 @@ def forget_evidence(job: Job) -> None:
 
 def explain_os_error(error: OSError) -> str:
     cause = error.strerror or one_line(str(error))
-    return f"{error.filename}: {cause}" if error.filename else cause
+    return f"{as_text(str(error.filename))}: {cause}" if error.filename else cause
 
 
 def explain_bug(job: Job, error: BaseException) -> str:
@@ -44,4 +46,4 @@ def write_log(job: Job, error: BaseException) -> Path | None:
 
 
 def one_line(text: str) -> str:
-    return " ".join(text.split()).encode(errors="backslashreplace").decode()
+    return as_text(" ".join(text.split())).encode(errors="backslashreplace").decode()

@@ -11,6 +11,7 @@ from itertools import takewhile
 from pathlib import Path, PurePosixPath
 
 from graphmill.planning.job import Job
+from graphmill.planning.names import as_text
 from graphmill.planning.plan import Plan
 from graphmill.planning.records import target_name
 from graphmill.planning.remote.urls import is_url, split_url
@@ -39,7 +40,7 @@ class Findings:
     def add(self, pattern: str, name: str, source: str, family: Family) -> None:
         if not (name.lower().endswith(MODEL_SUFFIXES) or _MODEL_DATA.search(name)):
             self.matched.add(pattern)
-            self.files.setdefault(name, {}).setdefault(source, []).append(family)
+            self.files.setdefault(as_text(name), {}).setdefault(source, []).append(family)
 
 
 def find_companions(plan: Plan) -> Findings:
@@ -66,7 +67,7 @@ def _in_zoo(plan: Plan) -> Findings:
         globs = ["**", *PurePosixPath(pattern).parts]
         for name, source in files.items():
             if _fits(name, globs):
-                nearest = next(folder for folder in _folders_above(name) if folder in families)
+                nearest = next(f for f in _folders_above(as_text(name)) if f in families)
                 found.add(pattern, name, source, families[nearest])
     return found
 

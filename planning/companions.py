@@ -84,8 +84,6 @@ class _Copier:
         # An old model must not get the tokenizer of a new one.
         if not any(map(self._is_ready, families)):
             return None
-        if name.encode(errors="replace").decode() != name:
-            raise PublishError("its name is not valid Unicode; rename it")
         earlier = self._ledger.companions.get(name)
         if earlier is None and any(source in self._data_of(family) for family in families):
             return None

@@ -10,6 +10,7 @@ from itertools import count
 from pathlib import Path, PurePosixPath
 
 from graphmill.planning.job import Job
+from graphmill.planning.names import with_ending
 from graphmill.planning.records import read_record
 from graphmill.planning.sources import ARCHIVE_SUFFIX, CIRCLE_SUFFIXES, file_id, is_model_name
 from graphmill.planning.uploads import provisional_names
@@ -35,7 +36,7 @@ def data_file_names(job: Job, names: list[str]) -> dict[str, str]:
     kept = {name for name in names if claims.may_keep(name) and claims.may_write(name)}
     derived = (
         name
-        for name in (f"{job.target.name}{f'.{n}' if n else ''}.data" for n in count())
+        for name in (with_ending(job.target.name, f".{n}.data" if n else ".data") for n in count())
         if name not in kept and claims.may_write(name)
     )
     chosen = {name: name if name in kept else next(derived) for name in sorted(set(names))}

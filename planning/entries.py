@@ -6,6 +6,7 @@ from pathlib import Path, PurePosixPath
 
 from graphmill.planning.destinations.record import STATE_FOLDER
 from graphmill.planning.errors import UsageError
+from graphmill.planning.names import as_text
 from graphmill.planning.options import Options
 from graphmill.planning.remote.catalogue import Catalogue
 from graphmill.planning.sources import MODEL_FILE, file_id, find_models
@@ -55,7 +56,7 @@ class Zoo:
 
 
 def output_name(name: str) -> str:
-    return str(PurePosixPath(name).with_suffix(".onnx"))
+    return as_text(str(PurePosixPath(name).with_suffix(".onnx")))
 
 
 def zoo_of_file(model: Path, destination: Path, options: Options, *, into_folder: bool) -> Zoo:
@@ -75,7 +76,7 @@ def zoo_of_folder(folder: Path, destination: Path, options: Options) -> Zoo:
         raise UsageError(f"there is no {MODEL_FILE} in {folder}")
     entries = []
     for model in models:
-        name = model.relative_to(folder).as_posix()
+        name = as_text(model.relative_to(folder).as_posix())
         entries.append(Entry(name, model, output_name(name), options, name, len(models) == 1))
 
     if not real_destination.is_relative_to(real_folder):

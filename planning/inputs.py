@@ -8,7 +8,7 @@ from graphmill.planning.remote.catalogue import Catalogue
 from graphmill.planning.remote.downloads import local_copy
 from graphmill.planning.remote.store import MISSING, RemoteFile, refusal
 from graphmill.planning.remote.urls import Url, parse_url, split_url
-from graphmill.planning.sources import find_local_samples
+from graphmill.planning.sources import find_local_samples, is_sample_name
 
 
 class Inputs:
@@ -42,7 +42,8 @@ class Inputs:
         entry = self._entry
         if isinstance(folder, str):
             url = parse_url(folder)
-            if not any(file.url.endswith(".npz") for file in self._catalogue.below(url)):
+            names = (file.url.rpartition("/")[2] for file in self._catalogue.below(url))
+            if not any(map(is_sample_name, names)):
                 raise refusal(folder, "there is no .npz file; save each sample as one")
             own = url.at(str(PurePosixPath(url.path, entry.base).with_suffix(suffix)))
             return self._samples(own) or self._samples(url)

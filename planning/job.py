@@ -4,6 +4,7 @@ from pathlib import Path
 
 from pydantic import BaseModel, ConfigDict
 
+from graphmill.planning.names import SourcePath
 from graphmill.planning.options import Options
 from graphmill.planning.remote.store import RemoteFile
 
@@ -15,15 +16,15 @@ class Job(BaseModel):
 
     name: str
     """Unique in its run: the source's path in a folder, or the output's name in a manifest."""
-    source: Path
+    source: SourcePath
     target: Path
     destination: Path
     """The folder whose `.graphmill` holds the target's record."""
     destination_url: str | None = None
     """Where the output goes if that is S3. `destination` is then only where it is staged."""
-    samples: tuple[Path, ...] = ()
+    samples: tuple[SourcePath, ...] = ()
     """The files of `NAME.inputs`, sorted."""
-    calibration: tuple[Path, ...] = ()
+    calibration: tuple[SourcePath, ...] = ()
     """The files of the calibration samples, sorted. There are none without a precision."""
     size: int = 0
     """The bytes of the source and its data, as far as they are known before it is read."""

@@ -9,6 +9,7 @@ from pydantic import BaseModel
 from graphmill.planning.destinations import Destination
 from graphmill.planning.destinations.record import STATE_FOLDER
 from graphmill.planning.fingerprints import Fingerprint
+from graphmill.planning.names import SourcePlace
 from graphmill.planning.plan import Plan
 from graphmill.planning.remote.urls import is_url, parse_url
 
@@ -19,7 +20,7 @@ _NAME = f"{STATE_FOLDER}/ledger.json"
 
 class Claim(BaseModel, frozen=True):
     owner: str
-    source: str
+    source: SourcePlace
     """The file's path relative to the source's folder, or its URL."""
 
 

@@ -9,6 +9,7 @@ from pydantic import BaseModel, ConfigDict, Field, ValidationError, ValidationIn
 
 from graphmill.planning.errors import UsageError
 from graphmill.planning.limits import parse_latency_limit, parse_size_limit
+from graphmill.planning.names import typed_path
 from graphmill.planning.remote.urls import is_url, parse_url
 from graphmill.planning.sizes import parse_bytes, parse_dims, parse_shapes
 
@@ -207,7 +208,7 @@ class Options(BaseModel):
     @classmethod
     def _path_or_url(cls, place: Place | None) -> Place | None:
         if not isinstance(place, str) or not is_url(place):
-            return None if place is None else Path(place)
+            return None if place is None else typed_path(place)
         try:
             return str(parse_url(place))
         except UsageError as error:
@@ -226,7 +227,7 @@ class Options(BaseModel):
         for glob in globs:
             if not glob.strip() or PureWindowsPath(glob).anchor or "://" in glob or "\0" in glob:
                 raise ValueError("a glob starts from the models' folders; write one like *.json")
-        return globs
+        return tuple(glob.replace("\\", "/") for glob in globs)
 
     @field_validator("shards")
     @classmethod
@@ -326,4 +327,5 @@ def override(
     demand = (
         error["msg"].replace("Input", "it").replace("valid tuple", "list").partition(", unable")[0]
     )
-    raise UsageError(f"{spell(name)} is {error['input']}, but {demand}")
+    found = "empty" if error["input"] in ("", None) else error["input"]
+    raise UsageError(f"{spell(name)} is {found}, but {demand}")

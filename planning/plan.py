@@ -15,6 +15,7 @@ from graphmill.planning.errors import UsageError
 from graphmill.planning.inputs import Inputs
 from graphmill.planning.job import Job
 from graphmill.planning.manifest import is_manifest
+from graphmill.planning.names import as_text, is_text, typed_path
 from graphmill.planning.options import Options
 from graphmill.planning.publishing import recover
 from graphmill.planning.records import standings
@@ -55,7 +56,7 @@ class Plan:
     stale: list[Job] = field(default_factory=list)
     """Largest first."""
     settled: list[ModelResult] = field(default_factory=list)
-    """Models that need no worker: up to date, or failed by their very name or URL."""
+    """Models that need no worker: up to date, or failed by their very URL."""
     reasons: dict[str, str] = field(default_factory=dict)
     """Why each stale job has to be built, by its name."""
     checks: dict[Options, str | None] = field(default_factory=dict)
@@ -115,7 +116,9 @@ def absolute_ends(
 def _absolute(place: str) -> str:
     if is_url(place):  # One with a credential is refused here, before anything can log it.
         return str(parse_url(place)) + "/" * place.endswith("/")
-    path = str(Path(place).absolute())
+    path = str(typed_path(place).absolute())
+    if not is_text(path):  # Prefect takes it as a parameter, and reports show it.
+        raise UsageError(f"{as_text(path)} is not UTF-8; rename it, or give a link to it")
     return path.rstrip(os.sep) + os.sep if place.endswith(("/", os.sep)) else path
 
 
@@ -148,8 +151,6 @@ def _find_zoo(source: str, destination: str, options: Options) -> Zoo:
         zoo = zoo_of_manifest(path, folder, options)
     else:
         zoo = zoo_of_file(path, folder, options, into_folder=into_folder)
-    if not _is_text(f"{source}{zoo.destination}"):
-        raise UsageError("the paths of the source and the destination must be valid Unicode")
     return zoo
 
 
@@ -166,11 +167,6 @@ def _fill(plan: Plan, zoo: Zoo, dry: bool) -> None:
 
     sound = []
     for entry in selected:
-        if not _is_text(f"{entry.source}{entry.output}"):
-            name = os.fsencode(entry.name).decode(errors="backslashreplace")
-            reason = "the file's name is not valid Unicode; rename it"
-            plan.settled.append(ModelResult(name=name, status=Status.FAILED, reason=reason))
-            continue
         plan.jobs.append(_job(entry, plan.destination))
         try:
             inputs = Inputs(entry, zoo.catalogue)
@@ -227,7 +223,8 @@ def _refuse_collisions(zoo: Zoo, selected: list[Entry]) -> None:
         target = zoo.destination / entry.output
         if (first := claimed.setdefault(entry.output, entry)) is not entry:
             raise UsageError(
-                f"{first.source} and {entry.source} would both be written to {target}; rename one"
+                f"{first.source} and {entry.source} would both be written to {target}; "
+                'rename one, --exclude one, or name the outputs in a manifest ("graphmill init")'
             )
         # realpath, because `new/../model.onnx` exists only once `new` has been created.
         identity = file_id(Path(os.path.realpath(target)))
@@ -238,6 +235,13 @@ def _refuse_collisions(zoo: Zoo, selected: list[Entry]) -> None:
             )
         if identity is not None and target.exists() and not target.is_file():
             raise UsageError(f"cannot write {target}: it exists and is not a regular file")
+    for output, entry in claimed.items():
+        while output := output.rpartition("/")[0]:
+            if output in claimed:
+                raise UsageError(
+                    f"the output of {claimed[output].source} would be the folder of that of "
+                    f"{entry.source}; rename one"
+                )
 
 
 def _refuse_unwritable(destination: Path) -> None:
@@ -269,12 +273,3 @@ def _expected_size(job: Job, record: Record | None) -> int:
         with suppress(OSError):
             size += (job.source.parent / name).stat().st_size
     return size
-
-
-def _is_text(path: str) -> bool:
-    """Bytes of a name that do not decode become surrogates, which JSON cannot hold."""
-    try:
-        path.encode()
-    except UnicodeEncodeError:
-        return False
-    return True

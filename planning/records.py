@@ -14,6 +14,7 @@ from graphmill.planning.destinations import Destination, destination_of
 from graphmill.planning.destinations.record import Conditions, Record
 from graphmill.planning.fingerprints import Fingerprint, confirm, fingerprint
 from graphmill.planning.job import Job
+from graphmill.planning.names import as_text
 from graphmill.planning.options import SCHEDULING_OPTIONS, Options
 from graphmill.planning.remote.catalogue import open_store
 from graphmill.planning.remote.downloads import beside, downloaded
@@ -173,8 +174,8 @@ def _same_output(what: str, destination: Destination, name: str, known: Fingerpr
 
 
 def _sample_files(job: Job) -> dict[str, Path]:
-    calibration = {f"calibration/{path.name}": path for path in job.calibration}
-    return {path.name: path for path in job.samples} | calibration
+    calibration = {f"calibration/{as_text(path.name)}": path for path in job.calibration}
+    return {as_text(path.name): path for path in job.samples} | calibration
 
 
 def _deciding(options: Options) -> dict[str, JsonValue]:

@@ -6,6 +6,7 @@ from pathlib import PurePosixPath
 
 from graphmill.planning.entries import Entry
 from graphmill.planning.errors import UsageError
+from graphmill.planning.names import composed
 from graphmill.planning.options import Options
 
 
@@ -37,14 +38,14 @@ def is_selected(name: str, options: Options) -> bool:
 
 def name_forms(name: str) -> set[str]:
     """A glob names a model, with or without its suffix, or a folder above it."""
-    path = PurePosixPath(name)
+    path = PurePosixPath(name := composed(name))
     return {name, str(path.with_suffix("")), *map(str, path.parents[:-1])}
 
 
 def matches(forms: Iterable[str], glob: str) -> bool:
     """`*` crosses `/`, and `**/` stands for any number of folders, which may be none."""
-    glob = str(PurePosixPath(glob))
-    patterns = {glob, glob.replace("**/", "")}
+    typed = {str(PurePosixPath(composed(each))) for each in (glob, glob.replace("\\", "/"))}
+    patterns = typed | {each.replace("**/", "") for each in typed}
     return any(form == each or fnmatchcase(form, each) for form in forms for each in patterns)
 
 

@@ -6,6 +6,7 @@ from fnmatch import fnmatchcase
 from pathlib import Path, PurePosixPath
 
 from graphmill.planning.errors import UsageError
+from graphmill.planning.names import composed
 from graphmill.planning.options import Options
 
 FileId = tuple[int, int]
@@ -38,9 +39,9 @@ def is_model_name(name: str) -> bool:
 
 def fits(name: str, pattern: Sequence[str]) -> bool:
     """Whether the pattern names this path or a folder above it. Only `**` crosses `/`."""
-    parts = PurePosixPath(name).parts
+    parts = PurePosixPath(composed(name)).parts
     taken = {0}
-    for glob in pattern:
+    for glob in map(composed, pattern):
         if glob == "**":
             taken = set(range(min(taken), len(parts) + 1))
         else:
@@ -91,11 +92,28 @@ def require_samples(options: Options) -> None:
             continue
         if not folder.is_dir():
             raise UsageError(f"the {kind}s should be in {folder}, which is no folder")
-        if not any(folder.rglob("*.npz")):
+        if not _has_samples(folder):
             raise UsageError(f"there is no .npz file in {folder}; save each {kind} as one")
 
 
 def samples_in(folder: Path) -> tuple[Path, ...]:
     if file_id(folder) is None:
         return ()
-    return tuple(sorted(path for path in folder.glob("*.npz") if path.name[0] != "."))
+    return tuple(sorted(path for path in folder.glob("*") if is_sample_name(path.name)))
+
+
+def is_sample_name(name: str) -> bool:
+    return name.lower().endswith(".npz") and not name.startswith(".")
+
+
+def _has_samples(top: Path) -> bool:
+    """In it, or in a folder below it, which may be a link."""
+    pending, seen = [top], set()
+    while pending:
+        folder = pending.pop()
+        if (identity := file_id(folder)) not in seen:
+            seen.add(identity)
+            if samples_in(folder):
+                return True
+            pending += folder.glob("*/")
+    return False

@@ -5,6 +5,7 @@ parser's events, since PyYAML's composer overflows the C stack on deep nesting.
 """
 
 import codecs
+import re
 from collections.abc import Collection, Iterable, Iterator
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -18,6 +19,11 @@ _MAX_WEIGHT = 5_000_000
 _MAX_DEPTH = 32
 _NULLS = ("", "~", "null", "Null", "NULL")
 _TAGS = {f"tag:yaml.org,2002:{name}" for name in ("str", "int", "float", "bool", "seq", "map")}
+_CURLY_QUOTES = re.compile("[\u201c\u201e](.*)[\u201c\u201d]|[\u2018\u201a](.*)[\u2018\u2019]")
+"""What word processors and chat programs make of quotes."""
+_ODD_BLANK = re.compile(r"[^\S \t]|[\u200b-\u200d\u2060\ufeff]")
+
+BACKSLASH_ADVICE = 'a backslash in double quotes starts an escape; write paths with "/"'
 
 
 @dataclass(frozen=True, slots=True)
@@ -130,16 +136,31 @@ def _syntax_error(file: str, text: str, error: yaml.MarkedYAMLError) -> UsageErr
     is_open = any(sign in problem for sign in ("end of stream", "':'", "','"))
     mark = (error.context_mark if is_open else None) or error.problem_mark
     number = mark.line if mark else 0
-    line = "".join(text.splitlines()[number : number + 1])
+    lines = text.splitlines()[: number + 1]
+    line = "".join(lines[number:])
     if "\t" in line[: len(line) - len(line.lstrip(" \t-"))]:
         problem = "YAML allows no tab here; indent with spaces"
     elif "alias" in (error.context or ""):
         problem = 'a value that starts with "*" is an alias in YAML; put a glob in quotes'
     elif "escape" in problem or "hex" in problem:
-        problem = 'a backslash in double quotes starts an escape; write paths with "/"'
+        problem = BACKSLASH_ADVICE
+    elif line.lstrip().startswith("```"):
+        problem = "this is Markdown's fence; remove it and the closing one"
+    elif odd := next(filter(None, map(_ODD_BLANK.search, lines[number::-1][:2])), None):
+        number -= odd.string != line  # The parser may notice it only on the next line.
+        problem = f"{quoted(odd[0])} looks like a space, but is none to YAML; type a space"
+    elif re.match(r"[\s-]*\w+[:\uff1a]\S|[\s-]*\w+\uff1a", line):
+        problem = 'write ": " after a key, with the space'
     else:
         problem += '; check the indentation, and quote text that has ": ", brackets or braces'
     return UsageError(f"{file}:{number + 1}: {problem}")
+
+
+def _unquoted_value(text: str) -> str | None:
+    text = text.strip()  # YAML itself leaves no-break spaces.
+    if quoted_text := _CURLY_QUOTES.fullmatch(text):
+        return quoted_text[1] or quoted_text[2] or ""
+    return None if text in _NULLS else text
 
 
 def _shallow(node: Node, depth: int) -> Node:
@@ -179,7 +200,7 @@ class _Composer:
         before = self._weight
         value: str | list[Node] | dict[str, Node] | None
         if isinstance(event, yaml.ScalarEvent):
-            value = None if event.value in _NULLS and not (event.style or tag) else event.value
+            value = event.value if event.style or tag else _unquoted_value(event.value)
             self._weigh(len(event.value) // 64, here)
         elif isinstance(event, yaml.SequenceStartEvent):
             value = list(self._children(depth))

@@ -2,7 +2,6 @@
 
 import os
 import re
-import unicodedata
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path, PurePosixPath
@@ -11,33 +10,36 @@ from graphmill.planning.destinations.record import OWN_NAMES, STATE_FOLDER
 from graphmill.planning.entries import Entry
 from graphmill.planning.errors import UsageError
 from graphmill.planning.manifest.document import Node, quoted
+from graphmill.planning.names import MAX_NAME_BYTES, composed
 from graphmill.planning.sources import fits
-
-_MAX_NAME_BYTES = 255
 
 
 def relative_name(text: str, node: Node) -> str:
     """Raises UsageError unless it stays inside the destination on every system."""
-    path = PurePosixPath(text)
+    path = PurePosixPath(text := text.replace("\\", "/"))
     if re.match(r"/|~(/|$)|[A-Za-z]:|\w+://", text) or ".." in path.parts:
         raise node.error("an output has to lie inside the destination; give a path below it")
-    if "\\" in text or not text.isprintable():
+    if not text.isprintable():
         raise node.error(f'the output {quoted(text)} should be printable, with "/" between folders')
     if path.name.lower() == ".onnx":
         raise node.error(f"the output {quoted(text)} has no name before its suffix")
     return str(path)
 
 
-def refuse_clashes(entries: Sequence[Entry]) -> None:
+def clash_key(output: str) -> str:
     """Names that differ only by case are one file on macOS and Windows, where zoos are copied."""
+    return composed(output).casefold()
+
+
+def refuse_clashes(entries: Sequence[Entry]) -> None:
     claimed: dict[str, Entry] = {}
     for entry in entries:
         parts = entry.output.split("/")
         if parts[0].lower() in OWN_NAMES:
             raise UsageError(f'{entry.origin}: "{parts[0]}" is graphmill\'s own; set "output"')
-        if any(len(os.fsencode(part)) > _MAX_NAME_BYTES for part in parts):
+        if any(len(os.fsencode(part)) > MAX_NAME_BYTES for part in parts):
             raise UsageError(f'{entry.origin}: {quoted(entry.output)} is too long; set "output"')
-        key = unicodedata.normalize("NFC", entry.output).casefold()
+        key = clash_key(entry.output)
         if (first := claimed.setdefault(key, entry)) is not entry:
             spelling = "" if first.output == entry.output else f" as {quoted(first.output)}"
             raise UsageError(

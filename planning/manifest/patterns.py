@@ -4,11 +4,11 @@ import os
 import re
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from fnmatch import fnmatchcase
 from pathlib import Path
 
 from graphmill.planning.errors import UsageError
-from graphmill.planning.manifest.document import Node, quoted, suggestion
+from graphmill.planning.manifest.document import BACKSLASH_ADVICE, Node, quoted, suggestion
+from graphmill.planning.names import composed, typed_path
 from graphmill.planning.remote.catalogue import Catalogue, fixed_folder, list_remote
 from graphmill.planning.remote.store import RemoteError
 from graphmill.planning.remote.urls import is_url
@@ -28,8 +28,20 @@ class Match:
 
 
 def locate(text: str, root: Path) -> Path:
-    """Unlike Path.expanduser, it takes `~draft.onnx` for a file if there is no such user."""
-    return root / os.path.expanduser(text)  # noqa: PTH111
+    return root / _as_on_disk(text, root)
+
+
+def _as_on_disk(text: str, root: Path) -> Path:
+    """A manifest may come from Windows or macOS. What exists as it is written comes first."""
+    if os.path.lexists(root / typed_path(text)):
+        return typed_path(text)
+    path = Path()
+    for part in typed_path(text.replace("\\", "/")).parts:
+        if not part.isascii() or "%" in part:
+            alike = (p.name for p in (root / path).glob("*") if composed(p.name) == composed(part))
+            part = part if os.path.lexists(root / path / part) else min(alike, default=part)
+        path /= part
+    return path
 
 
 def find_match(node: Node, root: Path, destination: Path, catalogue: Catalogue) -> Match:
@@ -37,8 +49,7 @@ def find_match(node: Node, root: Path, destination: Path, catalogue: Catalogue) 
     text = node.text("a source")
     if is_url(text):
         return _remote_match(node, text, catalogue)
-    written = Path(os.path.expanduser(text))  # noqa: PTH111
-    fixed, rest = _split(written, root)
+    fixed, rest = _split(_as_on_disk(text, root), root)
     path, kept = root / fixed, Path(os.path.normpath(fixed))
     if kept.anchor or kept.parts[:1] == ("..",):
         kept = Path()
@@ -86,7 +97,7 @@ def _expand(folder: Path, pattern: Sequence[str], skip: Path) -> Iterator[Path]:
         return
     for path in folder.iterdir():
         is_hidden = path.name.startswith(".") and not pattern[0].startswith(".")
-        if is_hidden or not fnmatchcase(path.name, pattern[0]):
+        if is_hidden or not fits(path.name, pattern[:1]):
             continue
         if os.path.isdir(path):  # noqa: PTH112
             if file_id(path) != file_id(skip):
@@ -96,8 +107,10 @@ def _expand(folder: Path, pattern: Sequence[str], skip: Path) -> Iterator[Path]:
 
 
 def _hint(path: Path, text: str) -> str:
-    if "\\" in text and os.sep == "/":
-        return '; write paths with "/"'
+    if re.match(r"[A-Za-z]:[/\\]", text) and os.sep == "/":
+        return "; this system has no drive letters, so write it from the manifest's folder"
+    if re.search(r"[\a-\r\x1b]", text):
+        return f"; {BACKSLASH_ADVICE}"
     if "$" in text:
         return "; a manifest does not expand variables"
     try:

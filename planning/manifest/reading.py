@@ -57,7 +57,8 @@ def zoo_of_manifest(path: Path, destination: Path, options: Options) -> Zoo:
 def _top_level(document: Node) -> dict[str, Node]:
     fields = document.mapping('a manifest, with its "models",')
     # First, since a later version may have keys that this one would call mistakes.
-    version = fields["version"].text('"version"') if "version" in fields else str(VERSION)
+    is_given = "version" in fields and fields["version"].value is not None
+    version = fields["version"].text('"version"') if is_given else str(VERSION)
     if version.removesuffix(".0") != str(VERSION):
         raise fields["version"].error(
             f"this graphmill reads version {VERSION}, not {quoted(version)}; upgrade it"

@@ -2,11 +2,15 @@
 
 import json
 import re
+from itertools import chain, count
 from pathlib import Path
 
 from graphmill.planning.destinations.record import STATE_FOLDER
+from graphmill.planning.entries import output_name
 from graphmill.planning.errors import UsageError
 from graphmill.planning.manifest import VERSION
+from graphmill.planning.manifest.outputs import clash_key
+from graphmill.planning.names import as_text
 from graphmill.planning.sources import find_models
 
 _MOST_LISTED = 100
@@ -39,14 +43,15 @@ def write_starter(folder: Path) -> tuple[Path, int]:
     if folder.exists() and not folder.is_dir():
         raise UsageError(f"{folder} is not a folder")
     folder.mkdir(parents=True, exist_ok=True)
-    names = sorted(_sources(folder))
-    sources = _summarize(names) if len(names) > _MOST_LISTED else names or ["**/*.onnx"]
-    models = "".join(f"  - source: {_scalar(source)}\n" for source in sources)
-    text = _TEXT.format(version=VERSION, models=models)
-    try:
-        data = text.encode()
-    except UnicodeEncodeError:
-        raise UsageError(f"a model's name in {folder} is not valid Unicode; rename it") from None
+    names = sorted(map(as_text, _sources(folder)))
+    outputs = _other_outputs(names)
+    sources = _summarize(names) if len(names) > _MOST_LISTED and not outputs else names
+    models = "".join(
+        f"  - source: {_scalar(source)}\n"
+        + (f"    output: {_scalar(outputs[source])}\n" if source in outputs else "")
+        for source in sources or ["**/*.onnx"]
+    )
+    data = _TEXT.format(version=VERSION, models=models).encode()
     try:
         with path.open("xb") as file:
             file.write(data)
@@ -63,6 +68,20 @@ def _sources(folder: Path) -> list[str]:
     return [model.as_posix() for model in models if destinations.isdisjoint(model.parents)]
 
 
+def _other_outputs(names: list[str]) -> dict[str, str]:
+    """Of models that would share an output, such as `a.onnx` and `a.tflite`, all but one."""
+    usual = {clash_key(output_name(name)) for name in names}
+    taken, outputs = set(), {}
+    for name in sorted(names, key=lambda name: not name.endswith(".onnx")):
+        if clash_key(output := output_name(name)) in taken:
+            numbered = (f"{output.removesuffix('.onnx')}.{n}.onnx" for n in count(2))
+            choices = chain([] if name.lower().endswith(".onnx") else [f"{name}.onnx"], numbered)
+            output = outputs[name] = next(c for c in choices if clash_key(c) not in usual)
+            usual.add(clash_key(output))
+        taken.add(clash_key(output))
+    return outputs
+
+
 def _summarize(names: list[str]) -> list[str]:
     """The top folders, and a glob for the models beside them."""
     tops = {
@@ -75,6 +94,4 @@ def _scalar(source: str) -> str:
     if re.fullmatch(r"\w[\w./-]*", source):
         return source
     quoted = json.dumps(f"./{source}" if source.startswith("~") else source, ensure_ascii=False)
-    return "".join(
-        c if c.isprintable() or "\ud800" <= c <= "\udfff" else f"\\U{ord(c):08x}" for c in quoted
-    )
+    return "".join(c if c.isprintable() else f"\\U{ord(c):08x}" for c in quoted)

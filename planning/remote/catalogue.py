@@ -15,7 +15,7 @@ from graphmill.planning.sources import MODEL_SUFFIXES, fits, is_model_name
 
 T = TypeVar("T")
 
-_SAMPLE = re.compile(r"[^./][^/]*\.npz")
+_SAMPLE = re.compile(r"[^./][^/]*\.npz", re.IGNORECASE)
 _MAGIC = re.compile(r"[*?[]")
 
 

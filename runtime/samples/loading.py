@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 import zipfile
 import zlib
 from collections.abc import Iterable
@@ -37,7 +38,7 @@ def fit_sample(sample: Sample, model: Graph, label: str) -> Sample:
 
 
 def label_of(path: Path) -> str:
-    return Path(*path.parts[-2:]).as_posix()
+    return os.fsencode(Path(*path.parts[-2:]).as_posix()).decode(errors="backslashreplace")
 
 
 def read_sample(path: Path) -> Sample:

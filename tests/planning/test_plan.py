@@ -1,4 +1,3 @@
-import os
 import shutil
 import time
 
@@ -63,13 +62,6 @@ def test_a_destination_inside_the_source_is_no_source(zoo):
     assert stale(zoo, zoo / "out", force=True) == ["a.onnx", "sub/b.onnx"]
 
 
-def test_a_name_that_is_not_unicode_fails_alone(zoo, out):
-    write(zoo, {os.fsdecode(b"caf\xe9.onnx"): b"x"})
-    plan = make_plan(zoo, out, Options())
-    assert [(model.name, model.status) for model in plan.settled] == [("caf\\xe9.onnx", "failed")]
-    assert len(plan.stale) == 2
-
-
 @pytest.mark.parametrize(
     ("options", "expected"),
     [
@@ -96,6 +88,7 @@ def test_only_and_exclude(zoo, out, options, expected):
         ({"zoo/sub/a.onnx": b"mine"}, "zoo", "zoo/sub", "is a source"),
         ({"zoo/zoo/c.onnx": b""}, "zoo", ".", "among the sources"),
         ({"zoo/a.ONNX": b""}, "zoo", "out", "both be written"),
+        ({"zoo/c.tflite": b"", "zoo/c.onnx/d.onnx": b""}, "zoo", "out", "would be the folder"),
         ({"out": b""}, "zoo", "out", "is a file"),
         ({"out/a.onnx/x": b""}, "zoo", "out", "not a regular file"),
         ({"file": b""}, "zoo", "file/out", "cannot write"),

@@ -99,7 +99,8 @@ def test_known_failures():
     ("entry", "message"),
     [
         ("bb.onnx", 'does not exist; did you mean "b.onnx"?'),
-        ("v\\c.onnx", 'write paths with "/"'),
+        ("C:\\zoo\\a.onnx", "no drive letters"),
+        ('"v\\b.onnx"', 'write paths with "/"'),
         ("$MODELS/x.onnx", "does not expand variables"),
         ("v/x*.onnx", "matches no .onnx, .gmill, .tflite or .circle file"),
         ("data", "matches no .onnx, .gmill, .tflite or .circle file"),
@@ -118,7 +119,7 @@ def test_known_failures():
         ("{source: b.onnx, output: x/../../b.onnx}", "inside the destination"),
         ("{source: b.onnx, output: /b.onnx}", "inside the destination"),
         ("{source: b.onnx, output: 'C:b.onnx'}", "inside the destination"),
-        ("{source: b.onnx, output: ..\\b.onnx}", 'with "/" between folders'),
+        ("{source: b.onnx, output: ..\\b.onnx}", "inside the destination"),
         ("{source: b.onnx, output: .graphmill}", "graphmill's own"),
         ("{source: b.onnx, outputs: x.onnx}", 'did you mean "output"?'),
         ("{source: b.onnx, variants: [fp61]}", 'did you mean "fp16"?'),
