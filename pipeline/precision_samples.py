@@ -10,7 +10,6 @@ from graphmill.ir import ModelError
 from graphmill.planning.options import Options
 from graphmill.runtime.data import Sample
 from graphmill.runtime.errors import RunError, SampleError
-from graphmill.runtime.reference import synthesize_for
 from graphmill.runtime.samples.calibration import (
     MIN_FOR_HOLDING_OUT,
     Stored,
@@ -18,6 +17,7 @@ from graphmill.runtime.samples.calibration import (
     hold_out,
 )
 from graphmill.runtime.subject import Subject
+from graphmill.runtime.tryout import synthesize_for
 
 
 @dataclass(frozen=True)

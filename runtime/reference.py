@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import json
 import math
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from contextlib import AbstractContextManager, ExitStack
 from dataclasses import replace
 from functools import cache, cached_property
@@ -13,8 +13,8 @@ from pathlib import Path
 from blake3 import blake3
 
 from graphmill.runtime.allowance import Allowance
-from graphmill.runtime.comparison import Tolerance, compare, is_telling
-from graphmill.runtime.data import Outputs, Sample, arrays_in
+from graphmill.runtime.comparison import Tolerance, compare
+from graphmill.runtime.data import Outputs, Sample
 from graphmill.runtime.errors import Overrun, RunError
 from graphmill.runtime.interface import Interface
 from graphmill.runtime.recording import Recording, Run, load_recording, save_recording
@@ -24,12 +24,11 @@ from graphmill.runtime.samples.series import sample_digest
 from graphmill.runtime.session import Session, check_provider, open_session
 from graphmill.runtime.subject import Subject
 from graphmill.runtime.timing import Timing, time_model
+from graphmill.runtime.tryout import Tryout, idle_outputs, telling_share
 from graphmill.runtime.verdict import Outcome, Settings, Verdict
 
 MIN_SQNR = 15
 """In dB, for models that quantize at run time. Rounding alone takes an int8 MiniLM down to 18."""
-_ENOUGH_NUMBERS = 256
-_MOST_SEEDS = 16
 _NO_RUN = "no sample suits the new inputs; put real ones in NAME.inputs/"
 
 
@@ -196,7 +195,7 @@ class Reference:
                     return Verdict(Outcome.DIFFERENT, reason, errors, failing_sample=sample)
         if self._recording.failure or not runs:
             return Verdict(Outcome.NOT_COMPARED, self._recording.failure or _NO_RUN)
-        if not any(_telling_share(run.outputs) for run in runs):
+        if not any(telling_share(run.outputs) for run in runs):
             reason = "the source gives only NaN, infinite or empty outputs; give other samples"
             return Verdict(Outcome.NOT_COMPARED, reason)
         return Verdict(Outcome.EQUAL, errors=errors)
@@ -225,7 +224,7 @@ class Reference:
 
     def _record(self, model: Path | bytes) -> Recording:
         allowance = self._allowance
-        tryout = _Tryout(self._open(model, allowance=allowance), allowance, self._admits)
+        tryout = Tryout(self._open(model, allowance=allowance), allowance, self._admits)
         if self._samples:
             recording = tryout.given(self._samples)
         else:
@@ -238,7 +237,7 @@ class Reference:
             session = self._open(model)
             runs = [replace(run, outputs=session.run(run.sample)) for run in recording.runs]
             recording = replace(recording, runs=runs)
-        return replace(recording, warnings=recording.warnings + _idle_outputs(recording.runs))
+        return replace(recording, warnings=recording.warnings + idle_outputs(recording.runs))
 
     def _runnable(self, subject: Subject) -> AbstractContextManager[Path | bytes]:
         """The model itself, or a copy if it has random operators to seed or has gained outputs."""
@@ -269,81 +268,6 @@ class Reference:
     @cached_property
     def _source_fails_optimized(self) -> bool:
         return self._fault_optimized(self._source) is not None
-
-
-def synthesize_for(model: Subject, seed: int) -> list[Sample]:
-    """Made-up samples that the model runs on. Raises RunError if it does not load.
-
-    A model with few outputs gets more, since the SQNR of a handful of numbers is chance.
-    """
-    allowance = model.allowance()
-    session = open_session(model.serialized, allowance=allowance)
-    tryout = _Tryout(session, allowance, admits=lambda sample: True)
-    samples: list[Sample] = []
-    for turn in range(_MOST_SEEDS):
-        found = synthesize(model.graph, seed + turn, tryout, allowance=allowance)
-        samples += found
-        if not found or tryout.numbers >= _ENOUGH_NUMBERS:
-            break
-    return samples
-
-
-class _Tryout:
-    """Runs the source on samples that it may reject."""
-
-    def __init__(
-        self, session: Session, allowance: Allowance, admits: Callable[[Sample], bool]
-    ) -> None:
-        self.count = 0
-        self._admits = admits
-        self._allowance = allowance
-        self._session = session
-        self._ran: list[tuple[Sample, Outputs]] = []
-        self._first_error = ""
-
-    @property
-    def numbers(self) -> int:
-        """How many the outputs of all runs hold."""
-        outputs = (data for _, given in self._ran for data in given.values())
-        return sum(array.size for data in outputs for array in arrays_in(data))
-
-    def __call__(self, sample: Sample) -> float | None:
-        if not self._admits(sample):
-            return None
-        try:
-            self._ran.append((sample, self._run(sample)))
-        except Overrun:
-            raise
-        except RunError as error:
-            self._first_error = self._first_error or str(error)
-            return None
-        return _telling_share(self._ran[-1][1])
-
-    def chosen(self, samples: list[Sample]) -> Recording:
-        """The runs of those tried samples that synthesis settled on."""
-        if not samples:
-            advice = "the source rejects all synthesized samples; put real ones in NAME.inputs/"
-            return Recording(failure=f"{advice} ({self._first_error})")
-        outputs = {id(sample): outputs for sample, outputs in self._ran}
-        numbered = enumerate(samples, 1)
-        return Recording([Run(f"synthesized sample {n}", s, outputs[id(s)]) for n, s in numbered])
-
-    def given(self, samples: Mapping[str, Sample]) -> Recording:
-        runs, failures = [], []
-        for label, sample in samples.items():
-            try:
-                runs.append(Run(label, sample, self._run(sample)))
-            except RunError as error:
-                if isinstance(error, Overrun) and not runs:
-                    raise
-                failures.append(f"the source fails on {label}: {error}")
-        return Recording(runs, failures) if runs else Recording(failure=failures[0])
-
-    def _run(self, sample: Sample) -> Outputs:
-        self.count += 1
-        outputs = self._session.run(sample)
-        self._allowance.check_outputs(outputs)
-        return outputs
 
 
 def _feeds(relation: Relation, runs: list[Run], session: Session) -> list[Sample]:
@@ -386,17 +310,3 @@ def _unfit_samples(given: int, fitting: int) -> list[str]:
     if not fitting:
         return ["no sample has the new input shapes, so verification uses synthesized ones"]
     return [f"only {fitting} of {given} samples have the new input shapes; the others are skipped"]
-
-
-def _telling_share(outputs: Outputs) -> float:
-    return sum(map(is_telling, outputs.values())) / max(len(outputs), 1)
-
-
-def _idle_outputs(runs: list[Run]) -> list[str]:
-    """A warning about the outputs that no sample puts to the test, if others are."""
-    names = list(runs[0].outputs) if runs else []
-    idle = [name for name in names if not any(is_telling(run.outputs[name]) for run in runs)]
-    if not idle or idle == names:
-        return []
-    more = f" (and {len(idle) - 1} more)" if idle[1:] else ""
-    return [f'"{idle[0]}"{more} is NaN, infinite or empty on every sample, which proves little']
