@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 from graphmill.planning.conclusion import conclude
 from graphmill.planning.plan import Plan
+from graphmill.planning.remote.store import RemoteError
 from graphmill.planning.results import ModelResult, ZooResult
 from graphmill.planning.runs import read_run, restore_details
 from graphmill.reports.zoo import reports_are_current, write_reports
@@ -23,7 +24,13 @@ def carry_out(
     built = build(plan) if plan.stale else []
     if not plan.is_zoo:
         return Outcome(conclude(plan, built, None), None)
-    earlier = read_run(plan.destination)
+    try:
+        earlier = read_run(plan.destination)
+    except RemoteError as error:  # A new record would forget the models that this run left out.
+        result = conclude(plan, built, None, record_run=False)
+        cause = f"{error.filename}: {error.strerror}"
+        result.warnings.append(f"could not record or report the run: {cause}")
+        return Outcome(result, None)
     previous = earlier.result if earlier else None
     result = conclude(plan, built, earlier)
     is_idle = not (always_report or built or result.pruned)

@@ -15,7 +15,9 @@ from graphmill.planning.results import ModelResult, Status, ZooResult
 from graphmill.planning.runs import RunBook, RunRecord
 
 
-def conclude(plan: Plan, built: list[ModelResult], earlier: RunRecord | None) -> ZooResult:
+def conclude(
+    plan: Plan, built: list[ModelResult], earlier: RunRecord | None, *, record_run: bool = True
+) -> ZooResult:
     """`built` has a result for each stale job. They are published, so faults here only warn."""
     models = sorted([*plan.settled, *built], key=lambda model: model.name)
     result = ZooResult(models=models, started=plan.started)
@@ -26,7 +28,7 @@ def conclude(plan: Plan, built: list[ModelResult], earlier: RunRecord | None) ->
     with _warning(result, "look after companion files and orphans"):
         _keep_ledger(plan, pairs, result)
     result.seconds = time.perf_counter() - plan.clock
-    if plan.is_zoo:
+    if plan.is_zoo and record_run:
         book = RunBook(earlier, owner_of(plan), result, lambda name: _has(plan, name))
         result.left_out = [model.output or model.name for model in book.others]
         with _warning(result, "record the run"):

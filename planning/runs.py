@@ -8,6 +8,8 @@ from pydantic import BaseModel
 
 from graphmill.planning.destinations import Destination
 from graphmill.planning.destinations.record import STATE_FOLDER
+from graphmill.planning.remote.retries import retrying
+from graphmill.planning.remote.store import RemoteError
 from graphmill.planning.results import ModelResult, Status, ZooResult
 
 _NAME = f"{STATE_FOLDER}/last-run.json"
@@ -24,7 +26,7 @@ class RunRecord(BaseModel):
 
 
 def last_run(destination: Destination) -> ZooResult | None:
-    """The last run that changed anything, or None if no record of it can be read.
+    """The last run that changed anything, or None if it left no sound record. Raises RemoteError.
 
     The models that it left out are there as they last were. None has its passes, rules or layers.
     """
@@ -100,7 +102,10 @@ def _state(result: ZooResult) -> object:
 
 
 def read_run(destination: Destination) -> RunRecord | None:
+    """None if it is missing or damaged. Raises RemoteError, since an outage is neither."""
     try:
-        return RunRecord.model_validate_json(destination.read(_NAME) or b"")
+        return RunRecord.model_validate_json(retrying(lambda: destination.read(_NAME)) or b"")
+    except RemoteError:
+        raise
     except (OSError, ValueError):
         return None

@@ -4,7 +4,7 @@ import logging
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import TYPE_CHECKING, TypedDict
+from typing import TYPE_CHECKING, Any, TypedDict
 from urllib.parse import unquote
 
 from graphmill.planning.remote.store import (
@@ -19,8 +19,10 @@ from graphmill.planning.remote.store import (
 
 if TYPE_CHECKING:
     from huggingface_hub import HfFileMetadata
+    from huggingface_hub.errors import HfHubHTTPError
 
-_TIMEOUT_SECONDS = 60
+_TIMEOUT_SECONDS = 60.0
+_RATE_LIMITED = 429
 
 
 class _Address(TypedDict):
@@ -73,9 +75,16 @@ class Repository:
 
     def _metadata(self, path: str) -> "HfFileMetadata":
         with _client(self._url(path)):
-            from huggingface_hub import get_hf_file_metadata, hf_hub_url
+            from huggingface_hub import errors, get_hf_file_metadata, hf_hub_url
 
-            return get_hf_file_metadata(hf_hub_url(filename=path, **self._address))
+            url = hf_hub_url(filename=path, **self._address)
+            try:
+                return get_hf_file_metadata(url)
+            except errors.HfHubHTTPError as error:
+                if error.response.status_code != _RATE_LIMITED or _is_out_of_traffic(error):
+                    raise
+            # A limit lasts for minutes. The client's own tries wait as long as the Hub asks.
+            return get_hf_file_metadata(url, retry_on_errors=True)
 
     def _file(self, path: str, metadata: "HfFileMetadata") -> RemoteFile:
         if not metadata.etag:
@@ -95,11 +104,21 @@ def _client(url: str) -> Iterator[None]:
     # Its warnings quote the signed addresses that downloads are redirected to.
     logging.getLogger("huggingface_hub").setLevel(logging.CRITICAL)
     try:
-        if (session := get_session()).timeout.read is None:  # A listing would wait for ever.
-            session.timeout = _TIMEOUT_SECONDS
+        if _limit_waiting not in (hooks := get_session().event_hooks["request"]):
+            hooks.append(_limit_waiting)
         yield
     except Exception as error:
         raise _explain(url, error) from None
+
+
+def _limit_waiting(request: Any) -> None:
+    """A listing asks for no time-out, which overrides the session's, and would wait for ever."""
+    limits = request.extensions["timeout"]
+    request.extensions["timeout"] = {kind: limits[kind] or _TIMEOUT_SECONDS for kind in limits}
+
+
+def _is_out_of_traffic(error: "HfHubHTTPError") -> bool:
+    return bool(error.response.headers.get("X-Error-Code") == "EgressLimitReached")
 
 
 def _explain(url: str, error: BaseException) -> OSError:
@@ -118,8 +137,14 @@ def _explain(url: str, error: BaseException) -> OSError:
             return refusal(url, f"the repository is gated; accept its terms, then {access}")
         case errors.RepositoryNotFoundError():
             return refusal(url, f"there is no such repository; if it is private, {access}")
+        case errors.DisabledRepoError():
+            return refusal(url, "the Hub has disabled the repository")
         case errors.HfHubHTTPError():
             status = error.response.status_code
+            if _is_out_of_traffic(error):
+                return refusal(url, "the Hub's limit on downloaded bytes is reached")
+            if status == _RATE_LIMITED:
+                return hiccup(url, f"the Hub's rate limit is reached; try again later, or {access}")
             if is_transient_status(status):
                 return hiccup(url, f"the server failed (HTTP {status}); try again later")
             return refusal(url, f"the server refused (HTTP {status}); check the URL and the token")

@@ -23,7 +23,20 @@ _DIGEST = "graphmill-blake3"
 _PARTS_AT_ONCE = 2
 """Each takes 50 MB of memory."""
 _CONNECTING = threading.Lock()
-_TRANSIENT_CODES = {"RequestTimeout", "SlowDown", "Throttling", "BadDigest", "IncompleteBody"}
+_TRANSIENT_CODES = {
+    *("RequestTimeout", "SlowDown", "Throttling", "OperationAborted"),
+    *("BadDigest", "IncompleteBody", "XAmzContentSHA256Mismatch"),  # Damaged on the way.
+    "NoSuchUpload",  # Its parts are gone, so it has to start again.
+}
+_ADVICE = {
+    "ExpiredToken": "renew the credentials",
+    "RequestTimeTooSkewed": "set this machine's clock",
+    "InvalidObjectState": "the object is archived, so restore it first",
+    "KeyTooLongError": "a path can have at most 1,024 bytes",
+    "AuthorizationHeaderMalformed": "set AWS_DEFAULT_REGION to the bucket's region",
+    "PermanentRedirect": "set AWS_DEFAULT_REGION to the bucket's region",
+}
+_NOT_S3 = "the answer is not one that S3 gives; check the endpoint"
 
 
 class Bucket:
@@ -50,7 +63,7 @@ class Bucket:
 
     def read(self, path: str) -> bytes | None:
         with unless_missing(), self._client(path) as s3:
-            return bytes(s3.cat_file(f"{self._name}/{path}", max_concurrency=1))
+            return bytes(s3.cat_file(self._address(path), max_concurrency=1))
         return None
 
     def download(self, path: str, scratch: Path) -> tuple[Path, RemoteFile]:
@@ -58,7 +71,7 @@ class Bucket:
         if (before := self.find(path)) is None:
             raise refusal(self._url(path), MISSING)
         with self._client(path) as s3:
-            s3.get_file(f"{self._name}/{path}", str(file), max_concurrency=_PARTS_AT_ONCE)
+            s3.get_file(self._address(path), str(file), max_concurrency=_PARTS_AT_ONCE)
         # The parts of a large object come in several requests.
         if self.find(path) != before or file.stat().st_size != before.size:
             raise hiccup(before.url, "it changed or was cut short during the download")
@@ -71,7 +84,7 @@ class Bucket:
     def upload(self, path: str, file: Path, digest: str) -> None:
         with self._client(path) as s3:
             tags = _tags(path, digest)
-            s3.put_file(str(file), f"{self._name}/{path}", max_concurrency=_PARTS_AT_ONCE, **tags)
+            s3.put_file(str(file), self._address(path), max_concurrency=_PARTS_AT_ONCE, **tags)
 
     def remove(self, path: str) -> None:
         with unless_missing(), self._client(path) as s3:
@@ -79,7 +92,18 @@ class Bucket:
 
     def _head(self, path: str) -> dict[str, Any] | None:
         with unless_missing(), self._client(path) as s3:
-            return dict(s3.call_s3("head_object", Bucket=self._name, Key=path))
+            try:
+                head = dict(s3.call_s3("head_object", Bucket=self._name, Key=path))
+            except OSError as error:
+                # The answer to HEAD has no body, and only that tells a missing object from a
+                # missing bucket, or from a gateway whose server is away.
+                if _status(getattr(error.__cause__, "response", {})) in (400, 403, 404):
+                    s3.cat_file(self._address(path), start=0, end=1)
+                    raise hiccup(self._url(path), "the server's answers disagree") from None
+                raise
+            if not {"ETag", "ContentLength"} <= head.keys():
+                raise hiccup(self._url(path), _NOT_S3)
+            return head
         return None
 
     def _objects(self, prefix: str) -> Iterator[dict[str, Any]]:
@@ -87,14 +111,24 @@ class Bucket:
         while True:
             with self._client(prefix) as s3:
                 answer = s3.call_s3("list_objects_v2", Bucket=self._name, Prefix=prefix, **page)
+            # botocore reads any page with status 200 as a listing of nothing.
+            if "IsTruncated" not in answer:
+                raise hiccup(self._url(prefix), _NOT_S3)
             # Consoles make an empty object for each folder.
             yield from (o for o in answer.get("Contents", ()) if not o["Key"].endswith("/"))
-            if not answer.get("IsTruncated"):
+            if not answer["IsTruncated"]:
                 return
+            if not answer.get("NextContinuationToken"):
+                raise refusal(self._url(prefix), "the server cannot page with ListObjectsV2")
             page = {"ContinuationToken": answer["NextContinuationToken"]}
 
     def _file(self, path: str, etag: str, size: int) -> RemoteFile:
         return RemoteFile(self._url(path), etag.strip('"'), size)
+
+    def _address(self, path: str) -> str:
+        if "?versionId=" in path:  # s3fs would cut it off there, and use another object.
+            raise refusal(self._url(path), 'a name on S3 cannot hold "?versionId="; rename it')
+        return f"{self._name}/{path}"
 
     def _url(self, path: str) -> str:
         return f"s3://{self._name}/{path}".removesuffix("/")
@@ -151,6 +185,8 @@ def _explain(url: str, error: Exception) -> OSError:
         return refusal(url, f"there are no credentials; {advice}")
     if isinstance(error, aws.SSLError):
         return refusal(url, "the server's certificate is not trusted; set AWS_CA_BUNDLE")
+    if isinstance(error, aws.FlexibleChecksumError):
+        return hiccup(url, "it was damaged during the download")
     cut_off = (aws.ConnectionError, aws.HTTPClientError, aws.IncompleteReadError, TransportError)
     if isinstance(error, (*cut_off, ResponseParserError, ConnectionError, TimeoutError)):
         return hiccup(url, f"the connection failed ({kind}); check the network and the endpoint")
@@ -161,12 +197,20 @@ def _explain(url: str, error: Exception) -> OSError:
 
 def _explain_answer(url: str, response: dict[str, Any]) -> RemoteError:
     code = str(response.get("Error", {}).get("Code", ""))
-    status = response.get("ResponseMetadata", {}).get("HTTPStatusCode", 0)
-    answer = f"HTTP {status} {code}" if code.isalpha() else f"HTTP {status}"
+    status = _status(response)
+    is_named = code.isalpha() or code in _TRANSIENT_CODES
+    answer = f"HTTP {status} {code}" if is_named else f"HTTP {status}"
     if code == "NoSuchBucket":
         return refusal(url, "there is no such bucket; create it or mend the URL")
-    if status == 404:
+    if code == "NoSuchKey":
         return refusal(url, MISSING)
     if is_transient_status(status) or code in _TRANSIENT_CODES:
         return hiccup(url, f"the server failed ({answer}); try again later")
-    return refusal(url, f"the server refused ({answer}); check the credentials and their rights")
+    if status == 404:
+        return hiccup(url, f"{answer}: {_NOT_S3}")
+    advice = _ADVICE.get(code, "check the credentials and their rights")
+    return refusal(url, f"the server refused ({answer}); {advice}")
+
+
+def _status(response: dict[str, Any]) -> int:
+    return int(response.get("ResponseMetadata", {}).get("HTTPStatusCode", 0))

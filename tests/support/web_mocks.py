@@ -1,9 +1,11 @@
-"""Servers on loopback that stand in for the Hugging Face Hub, and for a faulty S3."""
+"""Servers on loopback that stand in for the Hugging Face Hub and for S3, faults included."""
 
 import hashlib
 import json
+import os
 import threading
 from contextlib import contextmanager
+from html import escape
 from http.client import HTTPConnection
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from urllib.parse import parse_qs, quote, unquote, urlsplit
@@ -12,14 +14,18 @@ TOKEN = "hf_dummytokenthatmustnotleak"
 SIGNATURE = "signature-that-must-not-leak"
 
 
+def s3_error(code, message=""):
+    return f"<Error><Code>{code}</Code><Message>{escape(message)}</Message></Error>".encode()
+
+
 class Mock:
     def __init__(self):
         self.requests = []
         self.faults = []
-        """(method, a part of the path, status), each used once. Status 0 drops the connection."""
+        """Each is used once. Status 0 drops the connection."""
 
-    def fail(self, method, part, status, times=1):
-        self.faults += [(method, part, status)] * times
+    def fail(self, method, part, status, times=1, *, code="Fault", headers=None, body=None):
+        self.faults += [(method, part, status, code, headers or {}, body)] * times
 
     def count(self, method, part):
         return sum(each == method and part in path for each, path in self.requests)
@@ -31,8 +37,9 @@ class Mock:
                 self.faults.remove(fault)
                 # Real servers quote keys and signatures in their errors too.
                 quoted = f"{path} {headers['Authorization']}"
-                text = f"<Error><Code>Fault</Code><Message>{quoted}</Message></Error>"
-                return fault[2], {"X-Error-Message": quoted}, text.encode()
+                status, code, extra, page = fault[2:]
+                text = s3_error(code, quoted) if page is None else page
+                return status, {"X-Error-Message": quoted, **extra}, text
         return self.answer(method, path, headers, body)
 
     @contextmanager
@@ -80,6 +87,63 @@ class Proxy(Mock):
         response = connection.getresponse()
         kept = {k: v for k, v in response.getheaders() if k != "Transfer-Encoding"}
         return response.status, kept, response.read()
+
+
+class S3(Mock):
+    """Has the one bucket `zoo`, for small objects. Listings come in pages of two."""
+
+    def __init__(self):
+        super().__init__()
+        self.objects, self._metadata = {}, {}
+
+    def environment(self):
+        return {
+            "AWS_ACCESS_KEY_ID": "dummy-key-id",
+            "AWS_SECRET_ACCESS_KEY": "dummy-secret-key",
+            "AWS_ENDPOINT_URL": self.url,
+            "AWS_DEFAULT_REGION": "us-east-1",
+            "AWS_EC2_METADATA_DISABLED": "true",
+            "AWS_CONFIG_FILE": os.devnull,
+            "AWS_SHARED_CREDENTIALS_FILE": os.devnull,
+            "AWS_MAX_ATTEMPTS": "1",
+            "no_proxy": "127.0.0.1",
+            "NO_PROXY": "127.0.0.1",
+        }
+
+    def answer(self, method, path, headers, body):
+        url = urlsplit(path)
+        bucket, _, key = unquote(url.path[1:]).partition("/")
+        if bucket != "zoo":
+            return 404, {}, s3_error("NoSuchBucket")
+        if not key:
+            return 200, {}, self._listing(parse_qs(url.query)).encode()
+        if method == "PUT":
+            self.objects[key] = body
+            self._metadata[key] = {k: v for k, v in headers.items() if k.startswith("x-amz-meta")}
+            return 200, {}, b""
+        if method == "DELETE":
+            self.objects.pop(key, None)
+            return 204, {}, b""
+        if key not in self.objects:
+            return 404, {}, s3_error("NoSuchKey")
+        return 200, {"ETag": self._etag(key), **self._metadata.get(key, {})}, self.objects[key]
+
+    def _etag(self, key):
+        return f'"{hashlib.md5(self.objects[key]).hexdigest()}"'
+
+    def _listing(self, query):
+        keys = sorted(key for key in self.objects if key.startswith(query.get("prefix", [""])[0]))
+        start = int(query.get("continuation-token", [0])[0])
+        page = "".join(
+            f"<Contents><Key>{escape(key)}</Key><ETag>{self._etag(key)}</ETag>"
+            f"<Size>{len(self.objects[key])}</Size>"
+            "<LastModified>2026-01-01T00:00:00Z</LastModified></Contents>"
+            for key in keys[start : start + 2]
+        )
+        return (
+            f"<ListBucketResult><IsTruncated>{str(start + 2 < len(keys)).lower()}</IsTruncated>"
+            f"<NextContinuationToken>{start + 2}</NextContinuationToken>{page}</ListBucketResult>"
+        )
 
 
 class Hub(Mock):

@@ -2,6 +2,8 @@ import json
 import os
 import shutil
 import sqlite3
+import threading
+from types import SimpleNamespace
 
 import onnx
 import pytest
@@ -13,6 +15,7 @@ from graphmill.formats.onnx import from_proto
 from graphmill.formats.stream import archive_chunks
 from graphmill.pipeline.direct import build_directly
 from graphmill.planning.errors import UsageError
+from graphmill.planning.remote import hub as hub_client
 from graphmill.planning.remote import retries
 
 ZOO = "hf://acme/zoo"
@@ -191,6 +194,51 @@ def test_an_outage_is_waited_for_once(hub, out, tmp_path):
     hub.fail("HEAD", "/resolve/", 503, times=99)
     assert all("HTTP 503" in reason for reason in run(tmp_path / "zoo.yaml", out).values())
     assert hub.count("HEAD", "/resolve/") == 4
+
+
+@pytest.fixture
+def waits(monkeypatch):
+    """The seconds for which the Hub's client would have slept."""
+    waits = []
+    monkeypatch.setattr("huggingface_hub.utils._http.time", SimpleNamespace(sleep=waits.append))
+    return waits
+
+
+def test_a_listing_that_stalls_is_given_up_and_asked_for_again(hub, out, waits, monkeypatch):
+    monkeypatch.setattr(hub_client, "_TIMEOUT_SECONDS", 0.5)
+    answer, asked_again = hub.answer, threading.Event()
+
+    def stalling(*request):
+        if len(hub.requests) == 1:
+            asked_again.wait(10)
+        else:
+            asked_again.set()
+        return answer(*request)
+
+    hub.answer = stalling
+    assert plan(ZOO, out).reasons == {"a.onnx": "it is new"}
+    assert asked_again.is_set()
+
+
+@pytest.mark.parametrize(("method", "url"), [("GET", ZOO), ("HEAD", f"{ZOO}/a.onnx")])
+def test_a_rate_limit_is_waited_out(method, url, hub, tmp_path, waits):
+    hub.fail(method, "/acme/", 429, times=5, headers={"RateLimit": '"api";r=0;t=200'})
+    assert plan(url, tmp_path).reasons == {"a.onnx": "it is new"}
+    assert min(waits) >= 200
+
+
+@pytest.mark.parametrize(
+    ("status", "headers", "message"),
+    [
+        (429, {"X-Error-Code": "EgressLimitReached"}, "limit on downloaded bytes"),
+        (403, {"X-Error-Message": "Access to this resource is disabled."}, "has disabled"),
+        (404, {}, "HTTP 404"),
+    ],
+)
+def test_a_lasting_refusal_is_named_at_once(status, headers, message, hub, out):
+    hub.fail("HEAD", "/resolve/", status, headers=headers)
+    with pytest.raises(UsageError, match=message):
+        plan(f"{ZOO}/a.onnx", out)
 
 
 @pytest.mark.slow
