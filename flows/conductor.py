@@ -10,6 +10,7 @@ from uuid import UUID
 
 from graphmill.flows.configured import configured_api_url, without_credentials
 from graphmill.flows.crew import Crew, check_before_work, current_crew, worker_modules
+from graphmill.flows.limits import abridged
 from graphmill.pipeline.child import report
 from graphmill.pipeline.failures import one_line
 from graphmill.pipeline.pool import Pool
@@ -79,6 +80,7 @@ def connect(stack: ExitStack) -> "SyncPrefectClient":
 
 def _run_flow(history: Path | None, **parameters: object) -> ZooResult:
     from httpx import HTTPError, InvalidURL
+    from prefect.exceptions import ObjectNotFound
 
     from graphmill.flows.history import close_abandoned_runs, lease
     from graphmill.flows.internals import run_created_flow, send_logs
@@ -87,7 +89,7 @@ def _run_flow(history: Path | None, **parameters: object) -> ZooResult:
     try:
         with ExitStack() as stack:
             client = connect(stack)
-            shown = zoo_flow.serialize_parameters(parameters)
+            shown = abridged(zoo_flow.serialize_parameters(parameters))
             run = client.create_flow_run(zoo_flow, parameters=shown)
             if history is not None:
                 stack.enter_context(lease(client, history, run.id))
@@ -95,6 +97,8 @@ def _run_flow(history: Path | None, **parameters: object) -> ZooResult:
             state = run_created_flow(zoo_flow, run, **parameters)
             send_logs()
         return _result_of(state)
+    except ObjectNotFound:
+        raise UsageError("the run was deleted on the Prefect server; run again") from None
     except (HTTPError, InvalidURL) as error:
         if history is not None:
             raise

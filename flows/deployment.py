@@ -16,6 +16,7 @@ from pydantic import ValidationError
 import graphmill
 from graphmill.flows.history import close_abandoned_runs
 from graphmill.flows.internals import cron_ever_fires
+from graphmill.flows.limits import PARAMETER_BYTES, fits, read_all
 from graphmill.flows.timetable import Timetable, lock_path
 from graphmill.flows.zoo import zoo_flow
 from graphmill.planning.errors import UsageError
@@ -42,6 +43,16 @@ def check_cron(cron: str) -> None:
 
 def deploy(client: SyncPrefectClient, timetable: Timetable) -> UUID:
     """Replaces what an earlier schedule for this destination has left, and keeps its runs."""
+    parameters = {
+        "source": timetable.source,
+        "destination": timetable.destination,
+        "options": timetable.options.model_dump(mode="json", exclude_defaults=True),
+    }
+    if not fits(parameters):
+        raise UsageError(
+            f"a schedule's options can take at most {PARAMETER_BYTES // 1024} KiB; "
+            "move the long lists into a manifest"
+        )
     with suppress(ObjectNotFound):
         withdraw(client, client.read_deployment_by_name(f"{zoo_flow.name}/{timetable.name}").id)
     cron = CronSchedule(cron=timetable.cron, timezone=timetable.timezone)
@@ -55,11 +66,7 @@ def deploy(client: SyncPrefectClient, timetable: Timetable) -> UUID:
         entrypoint="graphmill.flows.zoo_flow",
         schedules=[DeploymentScheduleCreate(schedule=cron, active=True)],
         paused=False,
-        parameters={
-            "source": timetable.source,
-            "destination": timetable.destination,
-            "options": timetable.options.model_dump(mode="json", exclude_defaults=True),
-        },
+        parameters=parameters,
         parameter_openapi_schema=zoo_flow.parameters.model_dump_for_openapi(),
         enforce_parameter_schema=False,
     )
@@ -98,7 +105,8 @@ def withdraw(client: SyncPrefectClient, deployment: UUID) -> None:
     waiting = _runs_of(deployment, state={"type": {"any_": ["SCHEDULED"]}})
     while runs := client.read_flow_runs(flow_run_filter=waiting):
         for run in runs:
-            client.delete_flow_run(run.id)
+            with suppress(ObjectNotFound):  # The server removes a schedule's runs too.
+                client.delete_flow_run(run.id)
 
 
 def tidy_history(history: Path) -> None:
@@ -106,7 +114,7 @@ def tidy_history(history: Path) -> None:
     close_abandoned_runs(history)
     ours = DeploymentFilter.model_validate({"tags": {"all_": [_TAG]}})
     with get_client(sync_client=True) as client:
-        for deployment in client.read_deployments(deployment_filter=ours):
+        for deployment in read_all(client.read_deployments, deployment_filter=ours):
             lock = FileLock(lock_path(history, deployment.name), blocking=False)
             with suppress(Timeout, ObjectNotFound), lock:
                 withdraw(client, deployment.id)

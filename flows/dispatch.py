@@ -7,6 +7,7 @@ from contextlib import suppress
 from typing import Any
 from uuid import UUID
 
+from httpx import HTTPStatusError
 from prefect import Task, get_run_logger
 from prefect.client.schemas.objects import State
 from prefect.exceptions import ObjectNotFound
@@ -16,8 +17,9 @@ from prefect.states import Cancelled, Crashed, Failed, Pending
 from graphmill.flows.artifacts import Progress, current_run
 from graphmill.flows.crew import Crew, worker_modules
 from graphmill.flows.environment import inherited_environment
-from graphmill.flows.history import attempts, close_models, count_ended_tasks
+from graphmill.flows.history import attempts, close_models, count_ended_tasks, force_state
 from graphmill.flows.internals import send_logs
+from graphmill.flows.limits import abridged
 from graphmill.flows.model import TaskNews, model_flow, run_in_worker
 from graphmill.pipeline.pool import Pool
 from graphmill.pipeline.zoo import Dispatcher, count_workers
@@ -44,9 +46,12 @@ def cancelled() -> State[Any]:
 
 
 def stop_if_ended() -> None:
-    """Raises RunCancelled, also if the current run has been taken for dead."""
+    """Raises RunCancelled, also if the current run has been deleted or taken for dead."""
     client, run = current_run()
-    state = client.read_flow_run(run).state
+    try:
+        state = client.read_flow_run(run).state
+    except ObjectNotFound:
+        raise RunCancelled from None
     if state is not None and (state.is_cancelling() or state.is_final()):
         raise RunCancelled
 
@@ -84,7 +89,12 @@ class WatchedDispatcher(Dispatcher):
 
     def tick(self) -> None:
         if time.monotonic() - self._last_poll >= _POLL_SECONDS:
-            self.poll()
+            try:
+                self.poll()
+            except HTTPStatusError as error:
+                # The client does not repeat after 500 or 504, and the builds can do without a poll.
+                if not error.response.is_server_error:
+                    raise
             self._last_poll = time.monotonic()
 
     def poll(self) -> None:
@@ -119,7 +129,7 @@ class FlowDispatcher(WatchedDispatcher):
             "threads": threads,
         }
         run = self._client.create_flow_run(
-            model_flow, parameters=shown, name=job.name, parent_task_run_id=link.id
+            model_flow, parameters=abridged(shown), name=job.name, parent_task_run_id=link.id
         )
         self._flow_runs[job.name] = run.id
         self.pool.submit(job.name, run_in_worker, job, threads, run, timeout=job.options.timeout)
@@ -141,7 +151,7 @@ class FlowDispatcher(WatchedDispatcher):
         state: State[None] = (
             Failed(name="TimedOut", message=reason) if timed_out else Crashed(message=reason)
         )
-        self._client.set_flow_run_state(self._flow_runs[job.name], state, force=True)
+        force_state(self._client, self._flow_runs[job.name], state)
         self._orphan_task(job.name, state)
 
     def run(self, jobs: Sequence[Job], options: Options, *, will_report: bool) -> list[ModelResult]:

@@ -11,7 +11,10 @@ from filelock import FileLock, Timeout
 from prefect.client.orchestration import SyncPrefectClient, get_client
 from prefect.client.schemas.filters import FlowRunFilter, TaskRunFilter
 from prefect.client.schemas.objects import FlowRun, State, StateType
+from prefect.exceptions import ObjectNotFound
 from prefect.states import Crashed
+
+from graphmill.flows.limits import read_all
 
 _LEASED = "graphmill.leased"
 _FINAL = [StateType.COMPLETED, StateType.FAILED, StateType.CRASHED, StateType.CANCELLED]
@@ -55,16 +58,23 @@ def close_run(client: SyncPrefectClient, zoo_run: UUID, state: State[Any]) -> No
     """Give this state to the run and to its models, unless they have ended by themselves."""
     close_models(client, zoo_run, state)
     if _open_runs(client, id={"any_": [zoo_run]}):
-        client.set_flow_run_state(zoo_run, state.fresh_copy(), force=True)
+        force_state(client, zoo_run, state)
+
+
+def force_state(client: SyncPrefectClient, run: UUID, state: State[Any]) -> None:
+    """A run that a user has deleted needs none."""
+    with suppress(ObjectNotFound):
+        client.set_flow_run_state(run, state.fresh_copy(), force=True)
 
 
 def close_models(client: SyncPrefectClient, zoo_run: UUID, state: State[Any]) -> None:
     """Give this state to every model's flow run and task run that is still open."""
     models = {"parent_flow_run_id": {"any_": [zoo_run]}}
     for run in _open_runs(client, **models):
-        client.set_flow_run_state(run.id, state.fresh_copy(), force=True)
+        force_state(client, run.id, state)
     for owners in (models, {"id": {"any_": [zoo_run]}}):
-        for task in client.read_task_runs(
+        for task in read_all(
+            client.read_task_runs,
             flow_run_filter=FlowRunFilter.model_validate(owners),
             task_run_filter=TaskRunFilter.model_validate({"state": _IS_OPEN}),
         ):
@@ -91,7 +101,7 @@ def attempts(seconds: float) -> Iterator[None]:
 
 def _open_runs(client: SyncPrefectClient, **conditions: object) -> list[FlowRun]:
     query = FlowRunFilter.model_validate({"state": _IS_OPEN, **conditions})
-    return client.read_flow_runs(flow_run_filter=query)
+    return read_all(client.read_flow_runs, flow_run_filter=query)
 
 
 def _lease_path(history: Path, run: UUID) -> Path:

@@ -21,6 +21,7 @@ from prefect.states import Crashed
 
 from graphmill.flows.artifacts import current_run
 from graphmill.flows.history import close_run
+from graphmill.flows.limits import read_all
 
 BEAT_SECONDS = 4
 _LABEL = "graphmill.pulse"
@@ -93,4 +94,4 @@ def close_with_shards(client: SyncPrefectClient, zoo_run: UUID, state: State[Any
 
 def _begun_runs(client: SyncPrefectClient, **conditions: object) -> list[FlowRun]:
     query = FlowRunFilter.model_validate({"state": _BEGUN, **conditions})
-    return client.read_flow_runs(flow_run_filter=query)
+    return read_all(client.read_flow_runs, flow_run_filter=query)
