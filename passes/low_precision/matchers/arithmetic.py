@@ -8,7 +8,6 @@ from graphmill.passes import Decline, Match, op, p, rule
 from graphmill.passes.framework.match import Floats
 from graphmill.passes.low_precision.matchers.neighbours import (
     DEQUANTIZERS,
-    QUANTIZERS,
     limits_of,
     refuse_second_pair,
     require_writable,
@@ -20,7 +19,7 @@ from graphmill.passes.low_precision.toolkit.dequantization import (
     make_dequantization,
     normalize_dequantization,
 )
-from graphmill.passes.low_precision.toolkit.layers import WEIGHTED_OPS
+from graphmill.passes.low_precision.toolkit.layers import QUANTIZERS, WEIGHTED_OPS
 from graphmill.passes.low_precision.toolkit.limits import Limits, quantizer_type
 
 _FQ = op[FAKE_QUANTIZE]

@@ -4,13 +4,13 @@ from graphmill.ir import Const, Node, Value
 from graphmill.ir.fake_quantize import FAKE_QUANTIZE
 from graphmill.passes import Decline
 from graphmill.passes.low_precision.toolkit.constants import varying_axes
+from graphmill.passes.low_precision.toolkit.layers import QUANTIZERS
 from graphmill.passes.low_precision.toolkit.limits import Limits
 from graphmill.passes.low_precision.toolkit.quantizers import (
     is_quantize_supported,
     limits_of_quantize_linear,
 )
 
-QUANTIZERS = (FAKE_QUANTIZE, "QuantizeLinear")
 DEQUANTIZERS = (FAKE_QUANTIZE, "DequantizeLinear")
 
 

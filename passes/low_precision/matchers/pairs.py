@@ -9,7 +9,7 @@ from graphmill.ir.builder import Builder
 from graphmill.ir.fake_quantize import FAKE_QUANTIZE
 from graphmill.ir.schemas import VIEW_OPS
 from graphmill.passes import Decline, Match, ModelPass, op, p, register, rule
-from graphmill.passes.low_precision.matchers.neighbours import DEQUANTIZERS, QUANTIZERS, limits_of
+from graphmill.passes.low_precision.matchers.neighbours import DEQUANTIZERS, limits_of
 from graphmill.passes.low_precision.toolkit.constants import (
     local_const,
     split_constants_before_concat,
@@ -19,6 +19,7 @@ from graphmill.passes.low_precision.toolkit.dequantization import (
     make_dequantization,
     stage_linear,
 )
+from graphmill.passes.low_precision.toolkit.layers import QUANTIZERS
 from graphmill.passes.low_precision.toolkit.limits import Limits, quantizer_type
 from graphmill.passes.low_precision.toolkit.quantizers import limits_of_integers
 

@@ -12,10 +12,9 @@ from graphmill.passes.low_precision.toolkit.dequantization import (
     fold_dequantization,
     get_dequantization,
 )
+from graphmill.passes.low_precision.toolkit.layers import QUANTIZERS
 from graphmill.passes.low_precision.toolkit.limits import Limits, integer_range
 from graphmill.passes.low_precision.toolkit.moves import view_behind
-
-QUANTIZERS = (FAKE_QUANTIZE, "QuantizeLinear")
 
 
 def is_dequantized(value: Value) -> bool:

@@ -5,7 +5,6 @@ from graphmill.ir.fake_quantize import FAKE_QUANTIZE
 from graphmill.passes import Decline, Match, op, p, rule
 from graphmill.passes.low_precision.moving.conditions import (
     ACTIVATION,
-    QUANTIZERS,
     check_axis,
     increasing,
     movable_view,
@@ -16,6 +15,7 @@ from graphmill.passes.low_precision.toolkit.attributes import (
     chosen_precision,
     is_precision_preserved,
 )
+from graphmill.passes.low_precision.toolkit.layers import QUANTIZERS
 from graphmill.passes.low_precision.toolkit.limits import Limits
 from graphmill.passes.low_precision.toolkit.moves import rebuild
 from graphmill.passes.low_precision.toolkit.quantizers import (

@@ -8,7 +8,6 @@ from graphmill.passes import Decline, Match, op, p, rule
 from graphmill.passes.low_precision.moving.conditions import (
     ACTIVATION,
     DEQUANTIZED,
-    QUANTIZERS,
     check_axis,
     check_resize,
     is_activation,
@@ -25,7 +24,7 @@ from graphmill.passes.low_precision.toolkit.constants import (
 from graphmill.passes.low_precision.toolkit.dequantization import (
     get_dequantization,
 )
-from graphmill.passes.low_precision.toolkit.layers import WEIGHTED_OPS
+from graphmill.passes.low_precision.toolkit.layers import QUANTIZERS, WEIGHTED_OPS
 from graphmill.passes.low_precision.toolkit.limits import snap
 from graphmill.passes.low_precision.toolkit.moves import (
     insert_dequantization_after,

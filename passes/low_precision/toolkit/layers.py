@@ -9,6 +9,7 @@ from graphmill.ir.builder import Builder
 from graphmill.ir.fake_quantize import FAKE_QUANTIZE
 from graphmill.passes.low_precision.toolkit.limits import Limits
 
+QUANTIZERS = (FAKE_QUANTIZE, "QuantizeLinear")
 WEIGHTED_OPS = ("Conv", "ConvTranspose", "Gemm", "MatMul")
 
 

@@ -2,15 +2,12 @@
 
 from graphmill.ir import DType, Node
 from graphmill.passes import Decline
-from graphmill.passes.low_precision.moving.conditions import (
-    QUANTIZERS,
-    is_dequantized,
-    movable_view,
-)
+from graphmill.passes.low_precision.moving.conditions import is_dequantized, movable_view
 from graphmill.passes.low_precision.toolkit.dequantization import (
     Dequantization,
     get_dequantization,
 )
+from graphmill.passes.low_precision.toolkit.layers import QUANTIZERS
 
 _FUSED_AS_UNITS = ("Add", "Mul", "AveragePool", "GlobalAveragePool", "LeakyRelu")
 
