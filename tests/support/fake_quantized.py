@@ -2,7 +2,7 @@
 
 import numpy as np
 import onnx
-import onnxruntime
+from plain_runs import run_plainly
 from single_pass import run_pass
 
 from graphmill.formats.onnx import from_proto, to_proto
@@ -55,11 +55,7 @@ def feeds(proto):
 
 
 def run(proto, given=None):
-    options = onnxruntime.SessionOptions()
-    options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
-    options.intra_op_num_threads, options.log_severity_level = 1, 3
-    session = onnxruntime.InferenceSession(proto.SerializeToString(), options)
-    return session.run(None, given or feeds(proto))
+    return run_plainly(proto, given or feeds(proto))
 
 
 def apply(name, model):

@@ -2,8 +2,8 @@
 
 import numpy as np
 import onnx
-import onnxruntime
 from onnx import helper, numpy_helper
+from plain_runs import run_plainly
 
 from graphmill.formats.onnx import from_proto, to_proto
 from graphmill.passes import Composite, Manager
@@ -75,13 +75,6 @@ class Network:
         return helper.make_model(graph, opset_imports=imports, ir_version=9)
 
 
-def run(proto, feeds):
-    options = onnxruntime.SessionOptions()
-    options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
-    options.intra_op_num_threads, options.log_severity_level = 1, 4
-    return onnxruntime.InferenceSession(proto.SerializeToString(), options).run(None, feeds)
-
-
 def rewritten(network, outputs, *passes):
     """The model after the passes, which must be valid, equal, and a fixed point."""
     source, manager = network.model(*outputs), Manager()
@@ -91,7 +84,9 @@ def rewritten(network, outputs, *passes):
     manager.run_passes(model)
     result = to_proto(model)
     onnx.checker.check_model(result, full_check=True)
-    for old, new in zip(run(source, network.feeds), run(result, network.feeds), strict=True):
+    for old, new in zip(
+        run_plainly(source, network.feeds), run_plainly(result, network.feeds), strict=True
+    ):
         np.testing.assert_allclose(new, old, rtol=1e-4, atol=1e-4, strict=True)
     if len(passes) == 1 and not issubclass(passes[0], Composite):
         assert not manager.run_passes(model)

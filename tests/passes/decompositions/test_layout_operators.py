@@ -1,7 +1,7 @@
 import numpy as np
 import onnx
 import pytest
-from layout_models import run
+from plain_runs import run_plainly
 from single_pass import operators, run_pass
 
 from graphmill.formats.onnx import from_proto, to_proto
@@ -38,7 +38,9 @@ def test_the_operator_goes_and_its_result_stays(node, height, rank, declared):
     result = to_proto(model)
     onnx.checker.check_model(result, full_check=True)
     feeds = {"x": np.random.default_rng(0).random((2, 8, height, 6), np.float32)}
-    np.testing.assert_array_equal(run(result, feeds)[0], run(source, feeds)[0], strict=True)
+    np.testing.assert_array_equal(
+        run_plainly(result, feeds)[0], run_plainly(source, feeds)[0], strict=True
+    )
 
 
 def test_a_boolean_triangle_needs_no_where():
@@ -46,7 +48,7 @@ def test_a_boolean_triangle_needs_no_where():
     model = from_proto(source)
     run_pass(decompose_layout, model)
     x = np.ones((3, 4), bool)
-    np.testing.assert_array_equal(run(to_proto(model), {"x": x})[0], np.triu(x))
+    np.testing.assert_array_equal(run_plainly(to_proto(model), {"x": x})[0], np.triu(x))
 
 
 def test_enabling_it_switches_off_the_inverse():

@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 from graph_text import Frame
-from layout_models import run
+from plain_runs import run_plainly
 from single_pass import operators, run_pass
 
 from graphmill.formats.onnx import from_proto, to_proto
@@ -70,7 +70,9 @@ def test_a_named_input_takes_its_channels_in_reverse(nodes, ops):
     x = np.random.default_rng(0).random((2, 3, 4, 5), np.float32)
     fed = ReverseInputChannelsFusion(inputs=("x",)).relation().feed({"x": x}, {})
     np.testing.assert_array_equal(fed["x"], x[:, ::-1])
-    np.testing.assert_allclose(run(to_proto(model), fed), run(source, {"x": x}), atol=1e-6)
+    np.testing.assert_allclose(
+        run_plainly(to_proto(model), fed), run_plainly(source, {"x": x}), atol=1e-6
+    )
 
 
 @pytest.mark.parametrize(
