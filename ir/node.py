@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 from graphmill.ir.attributes import Attr, AttrKind, Attrs, AttrValue
 from graphmill.ir.dtypes import DType
 from graphmill.ir.ledger import active_ledger
-from graphmill.ir.schemas import COMMUTATIVE_OPS, RANDOM_OPS, Schema, find_schema, qualified
+from graphmill.ir.schemas import COMMUTATIVE_OPS, RANDOM_OPS, Schema, find_schema, operator_name
 from graphmill.ir.tensor import Tensor
 from graphmill.ir.value import Const, Marks, Value
 
@@ -33,8 +33,8 @@ class Node:
         self.graph = graph
         self.op_type = op_type
         self.domain = domain
-        self.op = qualified(domain, op_type)
-        """`Relu` for a standard operator, `domain::Name` for any other."""
+        self.op = operator_name(domain, op_type, graph.header.opset)
+        """`Relu` for a standard operator, `domain::Name` for any other; see `operator_name`."""
         self.name = name
         self.inputs: tuple[Value | None, ...] = tuple(inputs)
         """None is an optional input that is left out."""

@@ -10,6 +10,13 @@ import onnx
 from graphmill.ir.attributes import Attr, AttrKind, AttrValue
 from graphmill.ir.fake_quantize import FAKE_QUANTIZE, fake_quantize_schema
 
+KNOWN_OPSETS = range(7, 29)
+"""Those that inference and the rules are written for, and that onnxruntime runs. Before adding one,
+read what it changes: a step that only adds to an operator's schema is taken to keep its meaning,
+unless it has a converter."""
+NEWEST_OPSET = onnx.defs.onnx_opset_version()
+"""The last that the installed onnx defines."""
+
 RANDOM_OPS = frozenset(
     {
         "Bernoulli",
@@ -82,6 +89,22 @@ class Schema:
 def qualified(domain: str, op_type: str) -> str:
     """`Relu` for a standard operator and `domain::Relu` for any other, so none is mistaken."""
     return op_type if domain in ("", "ai.onnx") else f"{domain}::{op_type}"
+
+
+@cache
+def operator_name(domain: str, op_type: str, opset: int) -> str:
+    """The qualified name, or such as `Add-6` for a version that none of the known opsets has.
+
+    That Add broadcasts by an attribute, and `Gemm-29` takes any rank. Under a name of its own, each
+    passes through like a custom operator.
+    """
+    op = qualified(domain, op_type)
+    if op != op_type or opset in KNOWN_OPSETS or (schema := find_schema(op, opset)) is None:
+        return op
+    if opset > NEWEST_OPSET:
+        return f"{op}-{opset}"
+    known = find_schema(op, min(max(opset, KNOWN_OPSETS[0]), KNOWN_OPSETS[-1]))
+    return op if known is None or known.since == schema.since else f"{op}-{schema.since}"
 
 
 @cache

@@ -10,7 +10,7 @@ import onnx
 
 from graphmill.ir.attributes import AttrKind
 from graphmill.ir.node import Node
-from graphmill.ir.schemas import Schema, find_schema
+from graphmill.ir.schemas import NEWEST_OPSET, Schema, find_schema
 from graphmill.ir.value import Value
 
 _Formal: TypeAlias = onnx.defs.OpSchema.FormalParameter
@@ -18,7 +18,6 @@ _Option: TypeAlias = onnx.defs.OpSchema.FormalParameterOption
 _Slot: TypeAlias = tuple[int, tuple[str, ...]] | None
 """The element type and containers of an input or output, or None if it is left out."""
 
-_NEWEST = onnx.defs.onnx_opset_version()
 _EARLY_IN_RUNTIME = {"LayerNormalization", "MeanVarianceNormalization", "ThresholdedRelu"}
 """onnxruntime has these at opsets before the one that made them standard."""
 _ANY_ATTRIBUTE = {"LayerNormalization", "RMSNormalization"}
@@ -48,10 +47,10 @@ def _faults(
     outputs: tuple[_Slot, ...],
     attributes: tuple[tuple[str, AttrKind], ...],
 ) -> tuple[str, ...]:
-    if not 0 < opset <= _NEWEST:
+    if not 0 < opset <= NEWEST_OPSET:
         return ()
     if (schema := find_schema(op, opset)) is None:
-        too_new = find_schema(op, _NEWEST) is not None and op not in _EARLY_IN_RUNTIME
+        too_new = find_schema(op, NEWEST_OPSET) is not None and op not in _EARLY_IN_RUNTIME
         return (f"is a {op}, which opset {opset} does not have yet",) if too_new else ()
     spec = schema.onnx
     faults = [

@@ -56,7 +56,10 @@ class AvoidOps(ModelPass):
         return changed or after != before
 
     def _found(self, model: Graph) -> list[Node]:
-        return [n for graph in all_graphs(model) for n in graph.nodes() if n.op in self.ops]
+        return [n for graph in all_graphs(model) for n in graph.nodes() if self._avoids(n)]
+
+    def _avoids(self, node: Node) -> bool:
+        return qualified(node.domain, node.op_type) in self.ops
 
     def _inline(self, model: Graph) -> bool:
         """A function's nodes have no types and may lack attributes, so work on its calls."""
@@ -64,7 +67,7 @@ class AvoidOps(ModelPass):
         if not any(
             qualified(function.domain, function.name) in self.ops
             or ("Constant" in self.ops and function.body.initializers)
-            or any(node.op in self.ops for node in function.body.walk())
+            or any(map(self._avoids, function.body.walk()))
             for function in functions
         ):
             return False
@@ -78,7 +81,7 @@ class AvoidOps(ModelPass):
         pending, label = [(root, 0)], f'{root.op} "{root.label}"{origin}'
         while pending:
             node, steps = pending.pop()
-            if not node.is_live or node.op not in self.ops:
+            if not node.is_live or not self._avoids(node):
                 continue
             made = None
             if self.transformation_callback(node) or decomposer.is_kept(node):

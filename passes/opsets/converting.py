@@ -108,7 +108,7 @@ class ModelConverter:
     def _refusal(self) -> str:
         labels = defaultdict(list)
         for node, reason in self._stuck.items():
-            labels[node.op, reason].append(f'"{node.label}"')
+            labels[node.op_type, reason].append(f'"{node.label}"')
         faults = [f"{op} {', '.join(names)}: {reason}" for (op, reason), names in labels.items()]
         return f"cannot convert to opset {self._target}: {'; '.join(faults)}"
 

@@ -10,7 +10,7 @@ from graphmill.formats.onnx import from_proto
 from graphmill.ir import Function, Node, Value
 from graphmill.ir.attributes import AttrKind
 from graphmill.ir.inlining import Inliner
-from graphmill.ir.schemas import Schema, find_schema
+from graphmill.ir.schemas import NEWEST_OPSET, Schema, find_schema, qualified
 from graphmill.passes import MatcherPass, PassBase
 from graphmill.passes.framework.avoiding import MARK, adds_avoided
 from graphmill.passes.framework.driver import Driver
@@ -56,7 +56,9 @@ class Decomposer:
     def _decompose(self, node: Node) -> list[Node] | None:
         if (nodes := self._driver.rewrite(node)) is not None:
             return nodes
-        if node.schema is None or (function := _definition(node, node.schema)) is None:
+        # A version that the rules do not know has a definition all the same.
+        schema = find_schema(qualified(node.domain, node.op_type), node.opset)
+        if schema is None or (function := _definition(node, schema)) is None:
             return None
         if adds_avoided(node.graph, list(function.body.walk())):
             return None
@@ -65,15 +67,15 @@ class Decomposer:
         inliner = Inliner(
             node,
             by=name,
-            rename=lambda inner: node.graph.fresh_name(f"{node.name or node.op}/{inner}"),
-            attributes={**node.schema.defaults, **node.attrs.entries},
+            rename=lambda inner: node.graph.fresh_name(f"{node.name or node.op_type}/{inner}"),
+            attributes={**schema.defaults, **node.attrs.entries},
         )
         return inliner.finish(inliner.copy(function.body, node.inputs))
 
 
 def _definition(node: Node, schema: Schema) -> Function | None:
     """The operator's function body, if all in it means the same at the node's opset."""
-    if shows_masked_scores(node):
+    if shows_masked_scores(node) or node.opset > NEWEST_OPSET:
         return None
     try:
         text = _serialized_definition(node, schema.onnx)
@@ -85,6 +87,9 @@ def _definition(node: Node, schema: Schema) -> Function | None:
     # It lists the optional outputs that the node leaves out, though nothing makes them.
     made = {name for inner in proto.node for name in inner.output}
     proto.output[:] = [name if name in made else proto.output[0] for name in proto.output]
+    # Bernoulli's hands its seed on without a type.
+    for reference in (attr for inner in proto.node for attr in inner.attribute if not attr.type):
+        reference.type = int(schema.attribute_kinds[reference.ref_attr_name])  # type: ignore[assignment]
     empty = onnx.helper.make_graph([], "definition", [], [])
     [function] = from_proto(
         onnx.helper.make_model(empty, functions=[proto])

@@ -7,12 +7,11 @@ from functools import cache
 
 from graphmill.ir import Node, Value
 from graphmill.ir.builder import NotExpressible
-from graphmill.ir.schemas import Schema, find_schema
+from graphmill.ir.schemas import KNOWN_OPSETS, NEWEST_OPSET, Schema, find_schema
 from graphmill.ir.signatures import signature_faults
 from graphmill.passes import Decline
 from graphmill.passes.opsets import converters  # noqa: F401 - it fills the table
 from graphmill.passes.opsets.conversion import CONVERTERS, Conversion
-from graphmill.passes.opsets.versions import TARGETS
 
 _RUNTIME_OPS = {"LayerNormalization", "SimplifiedLayerNormalization", "ThresholdedRelu"}
 """onnxruntime has these in the standard domain, with one meaning, at opsets where ONNX has not."""
@@ -28,10 +27,10 @@ class Replacement:
 def is_affected(node: Node, source: int, target: int) -> bool:
     if node.domain not in ("", "ai.onnx"):
         return False
-    schema = find_schema(node.op, max(source, target))
+    schema = find_schema(node.op_type, max(source, target))
     if schema is None:
         return node.op not in _RUNTIME_OPS and not _is_call(node)
-    return schema.since == max(source, target)
+    return schema.since == max(source, target) or source > NEWEST_OPSET
 
 
 def _is_call(node: Node) -> bool:
@@ -43,13 +42,13 @@ def stage(node: Node, source: int, target: int) -> Replacement | None:
 
     Raises Decline if there is no such form.
     """
-    old, new = find_schema(node.op, source), find_schema(node.op, target)
+    old, new = find_schema(node.op_type, source), find_schema(node.op_type, target)
     converter = CONVERTERS.get((node.op, source, target))
     if old is None and node.op in _RUNTIME_OPS:
         old = new
     if old is None:
         raise Decline("ONNX does not define it")
-    if min(source, target) not in TARGETS or max(source, target) not in TARGETS:
+    if source not in KNOWN_OPSETS or target not in KNOWN_OPSETS:
         raise Decline(f"its change in opset {max(source, target)} is not known")
     if converter is None and (new is None or new.onnx.deprecated):
         raise Decline(f"opset {target} does not have it")

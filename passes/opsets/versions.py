@@ -8,11 +8,11 @@ import onnx
 
 from graphmill.ir import Graph, Value
 from graphmill.ir.census import all_graphs
+from graphmill.ir.schemas import KNOWN_OPSETS
 from graphmill.ir.tensor import SparseTensor
 
-TARGETS = range(7, 29)
-"""What onnxruntime runs. Before adding an opset, read what it changes: a step that only adds to an
-operator's schema is taken to keep its meaning, unless it has a converter."""
+TARGETS = KNOWN_OPSETS
+"""A model can be converted to any of them."""
 
 _IR_VERSION_OF_TYPES = ((27, 14), (25, 13), (24, 12), (23, 11), (21, 10), (17, 9))
 """Element types are numbered as they came: the first number of each batch, and its IR version."""

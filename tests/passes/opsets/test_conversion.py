@@ -111,6 +111,14 @@ def test_a_window_that_starts_in_the_padding_is_not_counted():
     assert_converts(model(22, nodes, head=head), 21, "convert-defaults")
 
 
+@pytest.mark.parametrize("seed", ["", "<seed = 3.0>"])
+def test_bernoulli_is_written_out_by_its_definition(seed):
+    result = converted(model(15, f"y = Bernoulli{seed}(x)"), 14)
+    onnx.checker.check_model(result, full_check=True)
+    noise = next(node for node in result.graph.node if node.op_type == "RandomUniformLike")
+    assert [attr.f for attr in noise.attribute if attr.name == "seed"] == [3.0] * bool(seed)
+
+
 def test_bodies_are_converted():
     branch = "b () => (float[A,B,C,D] {0}) {{ {0} = ReduceSum<axes = [{1}]>(x) }}"
     branches = f"then_branch = {branch.format('p', 1)}, else_branch = {branch.format('q', 2)}"

@@ -133,6 +133,8 @@ REFUSALS = [
         "float[2,1,5,6] s",
     ),
     ("its change in opset 7 is not known", 6, 7, "y = Add(x, x)", ""),
+    ("Swish .*the highest opset that works is 24", 24, 25, "y = Swish(x)", ""),
+    ("Bernoulli .*the highest opset that works is 21", 21, 22, "y = Bernoulli(x)", ""),
 ]
 
 
