@@ -2,8 +2,8 @@
 
 import numpy as np
 
-from graphmill.ir import DType, Node, Tensor, Value
-from graphmill.passes import Decline, Match, op, p, rule
+from graphmill.ir import Const, DType, Node, Tensor, Value
+from graphmill.passes import Decline, Match, Pattern, op, p, rule
 
 _INNER_CAST = op.Cast(p.x).named("middle")
 
@@ -57,6 +57,22 @@ def cast_constant_of_shape(m: Match, shape: Value, source: Node) -> Value | Decl
         if not lowest <= np.trunc(fill.array().astype(np.float64)).item() <= highest:
             return Decline("a value may be out of range")
     return m.op.ConstantOfShape(shape, value=Tensor.of(fill.array().astype(target.numpy)))
+
+
+def _is_not(dtype: DType) -> Pattern:
+    return p.given.where(lambda value: isinstance(value, Const) and value.dtype is not dtype)
+
+
+@rule(op.Pad(p.x, p.pads, p.fill, _is_not(DType.INT64)) | op.Resize(p.x, _is_not(DType.FLOAT), ...))
+def cast_parameter(m: Match, given: Const) -> Value:
+    """Constant `axes` of a Pad -> int64; a constant `roi` of a Resize -> float32
+
+    onnxruntime takes the other types when they are computed, and does not load them once folded.
+    """
+    dtype = DType.INT64 if m.root.op == "Pad" else DType.FLOAT
+    slot, inputs = 3 if m.root.op == "Pad" else 1, list(m.root.inputs)
+    inputs[slot] = m.const(Tensor.of(given.array(), dtype), like=given)
+    return m.node(m.root.op, *inputs, **m.root.attrs).output
 
 
 def _is_plain(dtype: DType) -> bool:

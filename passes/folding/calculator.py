@@ -16,6 +16,7 @@ from graphmill.passes.folding.pieces import ELEMENTWISE_OPS, operand_pieces, tra
 from graphmill.passes.framework.context import PassContext
 from graphmill.runtime.errors import RunError
 from graphmill.runtime.evaluate import evaluate
+from graphmill.runtime.kernels import computes_in_float32
 
 _VIEWS = frozenset({*VIEW_OPS, "Identity"})
 _ALLOWANCE_BYTES = 256 << 20
@@ -31,6 +32,8 @@ class Calculator:
         self._tensors: dict[Value, Tensor] = {}
         self._outcomes: dict[Hashable, list[Tensor] | str] = {}
         """The results for a node's key, or why it has none."""
+        self._unrounded: dict[Tensor, Tensor] = {}
+        """For a float16 result, the float32 one that the runtime would hand to the next node."""
         self._allowance = _ALLOWANCE_BYTES + _ALLOWANCE_PER_SOURCE_BYTE * model.header.source_bytes
 
     def check(self, node: Node) -> None:
@@ -45,6 +48,8 @@ class Calculator:
         """Make `tensor` answer for these nodes, which read only constants and earlier ones."""
         for node in nodes:
             inputs = {value: self.tensor(value) for value in node.reads()}
+            if computes_in_float32(node) and not _runs_in_pieces(node):
+                inputs = {v: self._unrounded.get(t) or _widened(t) for v, t in inputs.items()}
             outputs = [value for value in node.outputs if value.name]
             key = _key(node, inputs)
             if key not in self._outcomes:
@@ -73,9 +78,17 @@ class Calculator:
             pieces = (_run(node, part)[node.output].array() for part in parts)
             return [self._context.collect(node.output.dtype, shape, pieces)]
         results = _run(node, inputs)
-        if not all(_agrees(value, tensor) for value, tensor in results.items()):
+        return [self._stored(value, results[value]) for value in outputs]
+
+    def _stored(self, value: Value, result: Tensor) -> Tensor:
+        is_wide = (value.dtype, result.dtype) == (DType.FLOAT16, DType.FLOAT)
+        tensor = _rounded(result) if is_wide else result
+        if not _agrees(value, tensor):
             raise CannotFold("the runtime gives another type or shape")
-        return [self._context.spill(results[value]) for value in outputs]
+        tensor = self._context.spill(tensor)
+        if is_wide:
+            self._unrounded[tensor] = self._context.spill(result)
+        return tensor
 
     def _spend(self, size: int) -> None:
         if size > self._allowance:
@@ -85,7 +98,8 @@ class Calculator:
 
 def _key(node: Node, inputs: Mapping[Value, Tensor]) -> Hashable:
     operands = tuple(value and inputs[value].key() for value in node.inputs)
-    return node.op, node.attrs.key(), operands, tuple(bool(value.name) for value in node.outputs)
+    outputs = tuple(value.name and value.dtype for value in node.outputs)
+    return node.op, node.attrs.key(), operands, outputs
 
 
 def _run(node: Node, inputs: Mapping[Value, Tensor]) -> dict[Value, Tensor]:
@@ -100,6 +114,18 @@ def _run(node: Node, inputs: Mapping[Value, Tensor]) -> dict[Value, Tensor]:
         if not any(map(_has_infinity, given)):
             raise CannotFold("float16 overflows")
     return results
+
+
+def _widened(tensor: Tensor) -> Tensor:
+    return Tensor.of(tensor.array(), DType.FLOAT) if tensor.dtype is DType.FLOAT16 else tensor
+
+
+def _rounded(wide: Tensor) -> Tensor:
+    with np.errstate(over="ignore"):
+        half = wide.array().astype(np.float16)
+    if (np.isinf(half) != np.isinf(wide.array())).any():
+        raise CannotFold("float16 overflows")
+    return Tensor.of(half)
 
 
 def _has_infinity(tensor: Tensor) -> bool:

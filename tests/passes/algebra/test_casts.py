@@ -2,13 +2,17 @@ import numpy as np
 import pytest
 from graph_text import Frame, edge_values
 
+from graphmill import optimize_model
 from graphmill.ir import DType
 from graphmill.passes.algebra.casts import (
     cast_constant_of_shape,
+    cast_parameter,
     eliminate_cast,
     merge_casts,
     merge_casts_nonzero,
 )
+from graphmill.testing import assert_unchanged
+from graphmill.testing.text import parse_proto
 
 
 def cast(dtype):
@@ -158,3 +162,27 @@ def test_fill_is_cast(fill, target, result):
 def test_fill_is_not_cast(fill, target, reason):
     nodes = f"t = ConstantOfShape<value = float[1] {{{fill}}}>(s) y = {cast(target)}(t)"
     filling(target).keeps(nodes, because=reason)
+
+
+@pytest.mark.parametrize(
+    ("constants", "node"),
+    [
+        ("int64[1] a = {1}, int64[2] p = {1, 1}", "b = Cast<to = 6>(a) y = Pad(x, p, , b)"),
+        ("float[0] a = {}, float[2] s = {1, 2}", "b = Cast<to = 11>(a) y = Resize(x, b, s)"),
+        ("float[0] a = {}, float[2] s = {1, 2}", "b = Cast<to = 10>(a) y = Resize(x, b, s)"),
+    ],
+)
+def test_a_folded_parameter_gets_the_type_that_loads(constants, node):
+    source = parse_proto(f"g (float[2,2] x) => (float[2,4] y) <{constants}> {{ {node} }}")
+    _, result = optimize_model(source)
+    assert (result.status, result.nodes_after, result.disabled_rules) == ("verified", 1, [])
+    assert result.rules["cast-parameter"].fired == 1
+
+
+def test_a_parameter_of_that_type_stays():
+    assert_unchanged(
+        cast_parameter,
+        """g (float[2,2] x) => (float[2,4] y) <int64[1] a = {1}, int64[2] p = {1, 1}> {
+            y = Pad(x, p, , a)
+        }""",
+    )

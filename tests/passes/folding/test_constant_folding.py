@@ -195,6 +195,22 @@ def test_only_small_casts_widen():
     assert_rewrites(ConstantFolding, before=text.format(4), after=after)
 
 
+def test_float16_is_not_rounded_between_nodes_that_run_in_float32():
+    """Rounded, the angle 1000.977 would be 1001."""
+    assert_rewrites(
+        ConstantFolding,
+        before="""g () => (float16 y) <float16 a = {25552}, float16 b = {15361}> {
+            angle = Mul(a, b)
+            y = Sin(angle)
+        }""",
+        after=f"g () => (float16 y) <float16 y = {{{_bits(np.sin(1000 * (1 + 2**-10)))}}}> {{}}",
+    )
+
+
+def _bits(number):
+    return np.float16(number).view(np.uint16)
+
+
 def test_float16_that_overflows_between_nodes_stays():
     assert_unchanged(
         ConstantFolding,
