@@ -4,6 +4,7 @@ import numpy as np
 import onnx
 import pytest
 from onnx import TensorProto, helper, numpy_helper
+from operator_cases import operator_cases
 from round_trips import canonical, dense_model, graph_of, kitchen_sink, parse, snapshot, weight
 
 from graphmill.formats.onnx import from_proto, read_model, to_proto, write_model
@@ -229,12 +230,8 @@ def test_the_source_message_is_not_changed_or_needed_afterwards():
 
 
 @pytest.mark.slow
-@pytest.mark.filterwarnings("ignore")
 def test_all_of_onnxs_own_cases(tmp_path):
-    from onnx.backend.test.case import model, node
-
-    store, cases = Store(tmp_path), [*node.collect_testcases(), *model.collect_testcases()]
-    sources = [case.model for case in cases if case.model is not None]
+    store, sources = Store(tmp_path), [case.model for case in operator_cases()]
     assert len(sources) > 1000
     for source in sources:
         graph, result = through_files(source, tmp_path)
