@@ -8,8 +8,9 @@ import ml_dtypes
 import numpy as np
 import onnx
 import pytest
-from round_trips import dense_model, kitchen_sink, snapshot
+from round_trips import dense_model, kitchen_sink
 
+from fuzzing.snapshots import snapshot
 from graphmill.formats.onnx import from_proto, read_model, to_proto, write_model
 from graphmill.ir import DType, ModelError, Tensor
 from graphmill.ir.store import CacheMiss, Store, graph_digest

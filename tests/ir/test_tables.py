@@ -8,8 +8,9 @@ import sys
 import onnx
 import pyarrow.feather
 import pytest
-from round_trips import dense_model, graph_of, kitchen_sink, snapshot
+from round_trips import dense_model, graph_of, kitchen_sink
 
+from fuzzing.snapshots import snapshot
 from graphmill.formats.onnx import from_proto, to_proto
 from graphmill.ir import Declared, DType, ModelError, Port, Tensor, Type, Value
 from graphmill.ir.dims import symbol

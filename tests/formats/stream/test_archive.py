@@ -8,9 +8,10 @@ from concurrent.futures import ThreadPoolExecutor
 import pyarrow as pa
 import pytest
 from blake3 import blake3
-from round_trips import dense_model, kitchen_sink, snapshot
+from round_trips import dense_model, kitchen_sink
 from single_pass import run_pass
 
+from fuzzing.snapshots import snapshot
 from graphmill.formats.onnx import from_proto, to_proto
 from graphmill.formats.reading import read_source
 from graphmill.formats.stream import archive_chunks, read_archive, schema

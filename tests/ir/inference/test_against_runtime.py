@@ -6,7 +6,8 @@ import random
 import numpy as np
 import pytest
 from inferred import inferred
-from soundness import DoesNotRun, Soundness
+
+from fuzzing.soundness import DoesNotRun, Soundness
 
 BOUNDS = [-(2**63), -(2**31), -9, -3, -2, -1, 0, 1, 2, 3, 9, 2**31 - 1, 2**40, 2**63 - 1]
 SIZES = """

@@ -1,8 +1,8 @@
 import numpy as np
 import pytest
 from inferred import find, inferred
-from soundness import DoesNotRun, Soundness
 
+from fuzzing.soundness import DoesNotRun, Soundness
 from graphmill.ir.inference import refresh_shapes
 
 X = np.arange(6, dtype=np.float32).reshape(2, 3)

@@ -2,8 +2,8 @@ import itertools
 import random
 
 import pytest
-from soundness import evaluate
 
+from fuzzing.soundness import evaluate
 from graphmill.ir import dims
 from graphmill.ir.dims import broadcast, floordiv, maximum, minimum, parse_dim, symbol
 

@@ -1,8 +1,8 @@
 import numpy as np
 import pytest
 from inferred import find, inferred
-from soundness import Soundness
 
+from fuzzing.soundness import Soundness
 from graphmill.ir.inference import is_never_empty, refresh_shapes
 
 CACHE = """g (float[b, n, 4] x, float[b, 2, p, 2] past) => (float y) <int64[2] rest = {-1, 2}> {

@@ -1,7 +1,8 @@
 import numpy as np
 import pytest
 from inferred import find, inferred
-from soundness import Soundness
+
+from fuzzing.soundness import Soundness
 
 
 @pytest.mark.parametrize("signal", [(3, 50), (3, 50, 1)])

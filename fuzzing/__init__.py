@@ -1,0 +1,1 @@
+"""Random tests of graphmill. Like the benchmarks, they are not installed."""

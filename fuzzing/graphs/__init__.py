@@ -1,0 +1,1 @@
+"""Differential testing: random valid graphs, optimized and compared with their sources."""

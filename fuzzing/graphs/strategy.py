@@ -1,0 +1,71 @@
+"""The hypothesis strategy: a few motifs on top of each other, and options to optimize them with."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+import onnx
+from hypothesis import strategies as st
+
+from fuzzing.graphs.builder import Builder
+from fuzzing.graphs.cases import Case
+from fuzzing.graphs.evaluation import is_exotic
+from fuzzing.graphs.motifs import draw_motif, motifs
+from fuzzing.graphs.values import Misfit, Value, onnx_type
+from graphmill.passes.opsets.versions import TARGETS
+
+
+@st.composite
+def cases(draw: st.DrawFn, focus: tuple[str, ...] = ()) -> Case:
+    """Each graph holds one of the motifs in `focus`, or of all."""
+    leads = [motif for motif in motifs(*focus) for _ in range(motif.weight)]
+    lead = draw(st.sampled_from(leads))
+    g = Builder(draw, draw(st.sampled_from(lead.opsets[::-1])))
+    before, after = (g.pick(0, 0, 1, 1, 2) for _ in range(2))
+    written = []
+    with np.errstate(all="ignore"):
+        for step in range(-before, after + 1):
+            motif = draw_motif(g, *g.pick(("general",), focus, ())) if step else lead
+            try:
+                motif(g)
+                written.append((motif.name, ""))
+            except Misfit as misfit:
+                written.append((motif.name, str(misfit)))
+    return Case(_model(g), g.feeds, _options(g), tuple(written))
+
+
+def _model(g: Builder) -> onnx.ModelProto:
+    ends = [value for value in g.main.values if not value.is_read and value.name not in g.feeds[0]]
+    # An end that is no output is dead code.
+    outputs = [*g.taps, *(end for end in ends if end is ends[-1] or not g.disturbs())]
+    infos = [_output(g, value) for value in dict.fromkeys(outputs)]
+    model = g.empty_model()
+    model.graph.node.extend(g.main.nodes)
+    model.graph.initializer.extend(g.main.initializers)
+    model.graph.input.extend(g.inputs)
+    model.graph.output.extend(infos)
+    if g.chance(0.2):
+        for index, node in enumerate(model.graph.node):
+            node.name = f"{node.op_type}_{index}"
+    return onnx.shape_inference.infer_shapes(model) if g.chance(0.2) else model
+
+
+def _output(g: Builder, value: Value) -> onnx.ValueInfoProto:
+    if value.containers:
+        return value.info(None)
+    if is_exotic(value.dtype):
+        wide = Value(g, f"{value.name}_wide", np.dtype("float32"), value.samples)
+        cast = onnx.helper.make_node("Cast", [value.name], [wide.name], to=onnx_type(wide.dtype))
+        g.main.nodes.append(cast)
+        value = wide
+    return value.info(value.shape if g.chance(0.3) else [None] * value.rank)
+
+
+def _options(g: Builder) -> dict[str, Any]:
+    options: dict[str, Any] = {}
+    if g.enabled:
+        options["enable"] = sorted(set(g.enabled))
+    if g.chance(0.2):
+        options["opset"] = g.pick(*TARGETS)
+    return options
