@@ -19,14 +19,15 @@ _MAX_IDLE_BATCHES = 20
 
 
 def run_campaign(plan: Plan, count: int, seed: int, jobs: int) -> Tally:
-    """Check `count` distinct graphs. The same arguments give the same graphs."""
+    """Check at least `count` distinct graphs. The same arguments give the same graphs."""
     total = Tally()
     with tempfile.TemporaryDirectory() as scratch, ThreadPoolExecutor(jobs) as threads:
         workers = [_Worker(plan, Path(scratch, str(job))) for job in range(jobs)]
         seeds = (f"{seed}/{number}" for number in itertools.count())
         idle = 0
         while (left := count - len(total.graphs)) > 0 and idle < _MAX_IDLE_BATCHES:
-            size = min(BATCH, -(-left // jobs))
+            # Each batch begins with the same few smallest graphs.
+            size = min(BATCH, left // jobs + 10)
             known = set(total.findings)
             for task in [threads.submit(w.run, next(seeds), size, known) for w in workers]:
                 total.add(task.result())
