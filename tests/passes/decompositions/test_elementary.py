@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 from graph_text import Frame, edge_values
-from opset_conversions import outputs_of
+from plain_runs import run_plainly
 
 from graphmill import optimize_model
 from graphmill.passes.decompositions.elementary import (
@@ -78,7 +78,7 @@ def test_where_of_booleans():
     both = np.array([False, True])
     feeds = {"c": both.reshape(2, 1, 1), "a": both.reshape(2, 1), "b": both}
     assert [node.op_type for node in result.graph.node] == ["And", "Not", "And", "Or"]
-    assert np.array_equal(outputs_of(result, feeds)[0], np.where(*feeds.values()))
+    assert np.array_equal(run_plainly(result, feeds)[0], np.where(*feeds.values()))
 
 
 @pytest.mark.parametrize("op", ["ArgMax", "ArgMin"])

@@ -3,7 +3,8 @@
 import numpy as np
 import onnx
 import pytest
-from opset_conversions import FOUR, ROI, converted, model, outputs_of, scales
+from opset_conversions import FOUR, ROI, converted, model, scales
+from plain_runs import run_plainly
 
 from graphmill.formats.onnx import from_proto
 from graphmill.passes import Manager, PassContext, PassRefused
@@ -19,7 +20,7 @@ def assert_converts(proto, opset, name=None, feeds=({"x": X},)):
     assert {entry.domain: entry.version for entry in result.opset_import}[""] == opset
     assert name is None or context.recorder.fired[name]
     for feed in feeds:
-        for pair in zip(outputs_of(result, feed), outputs_of(proto, feed), strict=True):
+        for pair in zip(run_plainly(result, feed), run_plainly(proto, feed), strict=True):
             np.testing.assert_allclose(*pair, 1e-5, 1e-5, strict=True)
     return result
 
@@ -90,7 +91,7 @@ def test_group_statistics_are_repeated_for_each_channel(channels):
     groups = X.reshape(2, 2, -1)
     normal = (groups - groups.mean(2, keepdims=True)) / np.sqrt(groups.var(2, keepdims=True) + 1e-5)
     expected = ((normal + 1) * [[2], [3]]).reshape(X.shape)
-    np.testing.assert_allclose(outputs_of(converted(proto, 21), {"x": X})[0], expected, atol=1e-4)
+    np.testing.assert_allclose(run_plainly(converted(proto, 21), {"x": X})[0], expected, atol=1e-4)
 
 
 def test_sizes_of_zero_survive():

@@ -4,7 +4,7 @@ import numpy as np
 import onnx
 import pytest
 from onnx.reference import ReferenceEvaluator
-from opset_conversions import outputs_of
+from plain_runs import run_plainly
 
 from graphmill import ModelError, optimize_model
 from graphmill.ir.schemas import NEWEST_OPSET
@@ -60,7 +60,7 @@ def test_a_newer_version_is_lowered_by_its_own_definition(nodes, x):
     feeds = {"x": np.arange(12, dtype=np.float32).reshape(3, 2, 2) ** 2}
     onnx.checker.check_model(result, full_check=True)
     expected = ReferenceEvaluator(source).run(None, feeds)
-    np.testing.assert_allclose(outputs_of(result, feeds), expected, rtol=1e-5)
+    np.testing.assert_allclose(run_plainly(result, feeds), expected, rtol=1e-5)
 
 
 def test_an_opset_that_onnx_does_not_define_is_not_converted():
