@@ -10,6 +10,7 @@ from numpy.typing import ArrayLike
 
 from graphmill.ir import Array, Const, Dim, DType, Node, Tensor, Value
 from graphmill.ir.builder import Builder
+from graphmill.ir.dims import product
 from graphmill.ir.schemas import REDUCE_OPS
 
 SMALLEST_SCALE = 1e-32
@@ -137,8 +138,8 @@ def update_reshape_values(
     size = math.prod(shape)
     for axis in range(len(after)):
         if after[axis] == size and (
-            _count(after[axis + 1 :]) == _count(before[last:])
-            or _count(after[:axis]) == _count(before[:first])
+            product(after[axis + 1 :]) == product(before[last:])
+            or product(after[:axis]) == product(before[:first])
         ):
             return tuple(size if other == axis else 1 for other in range(len(after)))
     return None
@@ -162,13 +163,6 @@ def split_constants_before_concat(
         else:
             columns.append(parts)
     return [list(row) for row in zip(*columns, strict=True)]
-
-
-def _count(dims: Sequence[Dim]) -> Dim:
-    total: Dim = 1
-    for dim in dims:
-        total = total * dim
-    return total
 
 
 def _cut(constant: Array, axis: int, parts: Sequence[Value]) -> list[Array] | None:
