@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import contextlib
 import json
-import tempfile
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -12,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from graphmill.ir import Array, DType, Tensor
-from graphmill.ir.files import mark_used
+from graphmill.ir.files import mark_used, staged
 from graphmill.ir.tensor import Payload, encode
 from graphmill.runtime.data import Outputs, Sample
 
@@ -64,10 +63,10 @@ def save_recording(path: Path, recording: Recording) -> None:
     index = json.dumps({"runs": runs, "warnings": recording.warnings})
     with contextlib.suppress(OSError):
         path.parent.mkdir(parents=True, exist_ok=True)
-        with tempfile.TemporaryDirectory(dir=path.parent, prefix=".") as folder:
-            staged = Path(folder, "entry.npz")
-            np.savez(staged, index=_bytes(index.encode()), **arrays)
-            staged.replace(path)
+        with staged(path.parent, ()) as temporary:
+            with temporary.open("wb") as file:
+                np.savez(file, index=_bytes(index.encode()), **arrays)
+            temporary.replace(path)
 
 
 def _bytes(content: bytes) -> Array:

@@ -5,7 +5,6 @@ unpickled. So a record is checked before its task starts, and deleted unless it 
 """
 
 import json
-import secrets
 import shutil
 from contextlib import suppress
 from pathlib import Path
@@ -15,7 +14,7 @@ from prefect.serializers import JSONSerializer
 from pydantic import BaseModel
 
 from graphmill.ir import ModelError
-from graphmill.ir.files import mark_used
+from graphmill.ir.files import mark_used, staged
 from graphmill.passes import Record
 from graphmill.planning.code import code_digest
 from graphmill.planning.fingerprints import Fingerprint, confirm, fingerprint
@@ -99,15 +98,12 @@ def _copy(source: Path, target: Path, digest: str) -> bool:
     if confirm(target, Fingerprint(digest)):
         return True
     target.parent.mkdir(parents=True, exist_ok=True)
-    temporary = target.with_name(f".{secrets.token_hex(8)}.tmp")
-    try:
+    with staged(target.parent, ()) as temporary:
         with suppress(FileNotFoundError):
             shutil.copyfile(source, temporary)
         if is_intact := confirm(temporary, Fingerprint(digest)) is not None:
             temporary.replace(target)
         return is_intact
-    finally:
-        temporary.unlink(missing_ok=True)
 
 
 def _hash(text: str) -> str:
