@@ -7,7 +7,6 @@ from graphmill.api.zoo import AnyPath
 from graphmill.planning.errors import UsageError
 from graphmill.planning.options import IMPORT_OPTIONS, Options, override
 from graphmill.planning.results import Status, Verification
-from graphmill.planning.sources import find_samples, require_file, samples_in
 
 
 def verify(
@@ -21,32 +20,22 @@ def verify(
     """Check that the candidate computes what the original does, as `graphmill verify` does.
 
     `samples` are .npz files or folders of them; the default is the original's `NAME.inputs`.
-    The models run in a process of their own. Raises UsageError if the request itself is wrong.
+    Models and samples may be URLs. The models run in a process of their own.
+    Raises UsageError if the request itself is wrong.
     """
+    from graphmill.pipeline.obtaining import obtain_model, obtain_own_samples, obtain_samples
     from graphmill.pipeline.pool import WorkerDied, run_isolated
 
     options = override(options, overrides)
-    models = Path(original), Path(candidate)
-    for model in models:
-        require_file(model)
+    models = obtain_model(original, options), obtain_model(candidate, options)
     samples = samples or options.samples or ()
     paths = samples if isinstance(samples, Iterable) and not isinstance(samples, str) else [samples]
-    files = [file for path in paths for file in _sample_files(Path(path))]
+    files = [file for path in paths for file in obtain_samples(path, options)]
+    files = files or list(obtain_own_samples(original, options))
     try:
-        return run_isolated(
-            _compare, *models, files or find_samples(models[0]), options, timeout=options.timeout
-        )
+        return run_isolated(_compare, *models, files, options, timeout=options.timeout)
     except WorkerDied as error:
         return Verification(status=Status.FAILED, reason=str(error))
-
-
-def _sample_files(path: Path) -> tuple[Path, ...]:
-    if not path.is_dir():
-        require_file(path)
-        return (path,)
-    if files := samples_in(path):
-        return files
-    raise UsageError(f"there is no .npz file in {path}")
 
 
 def _compare(

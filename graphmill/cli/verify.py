@@ -1,6 +1,5 @@
 """`graphmill verify`."""
 
-from pathlib import Path
 from typing import Annotated
 
 from cyclopts import Parameter
@@ -12,20 +11,20 @@ from graphmill.reports.summary import print_verification
 from graphmill.reports.terminal import Terminal
 
 Samples = Annotated[
-    tuple[Path, ...],
+    tuple[str, ...],
     Parameter(
         group=VERIFICATION,
         metavar="PATH",
         show_default=False,
-        help="An .npz file, or a folder of them. The default is the original's NAME.inputs.",
+        help="An .npz file, a folder of them, or a URL. The default is the original's NAME.inputs.",
     ),
 ]
 
 
 @option_flags((*COMPARING_OPTIONS, *IMPORT_OPTIONS, "timeout"))
 def verify(
-    original: Annotated[Path, Parameter(help="The model that is right.")],
-    candidate: Annotated[Path, Parameter(help="The model to check against it.")],
+    original: Annotated[str, Parameter(help="The model that is right: a file or a URL.")],
+    candidate: Annotated[str, Parameter(help="The model to check against it.")],
     /,
     *,
     samples: Samples = (),

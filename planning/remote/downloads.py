@@ -54,11 +54,17 @@ def beside(file: RemoteFile, name: str) -> Url:
 def fetch(job: Job, data_files_of: Callable[[Path], list[str]]) -> None:
     """Bring the copies of the job's remote files up to date. Raises RemoteError."""
     for copy, file in job.remote.items():
-        with _locked(copy):
-            if copy == job.source:
-                _fetch_model(copy, file, data_files_of)
-            else:
+        if copy == job.source:
+            fetch_model(copy, file, data_files_of)
+        else:
+            with _locked(copy):
                 _refresh(copy, copy.name, file)
+
+
+def fetch_model(copy: Path, file: RemoteFile, data_files_of: Callable[[Path], list[str]]) -> None:
+    """The same for one model and its external data."""
+    with _locked(copy):
+        _fetch_model(copy, file, data_files_of)
 
 
 def fetch_file(file: RemoteFile, options: Options) -> tuple[Path, Fingerprint]:

@@ -40,6 +40,8 @@ def parse_url(text: str) -> Url:
     start, _, rest = text.partition("://")
     scheme = start.lower()
     if scheme not in _ROOTS:
+        if rest.startswith(("huggingface.co/", "hf.co/")):
+            raise UsageError(f"write a Hugging Face address as {_FORMS['hf']}, without blob/main")
         raise UsageError(f"{scheme}:// URLs are not supported; use a path, s3:// or hf://")
     authority = rest.partition("/")[0]
     if "@" in authority or ":" in authority or _QUERY.search(rest):

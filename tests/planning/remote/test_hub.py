@@ -11,6 +11,7 @@ from circle_files import T, operator_file
 from remote_builds import MODEL, OTHER_MODEL, all_bytes, command, plan, run, sample, with_data
 from web_mocks import SIGNATURE, TOKEN, Hub
 
+from graphmill.cli import main
 from graphmill.formats.onnx import from_proto
 from graphmill.formats.stream import archive_chunks
 from graphmill.pipeline.direct import build_directly
@@ -256,3 +257,24 @@ def test_prefect_retries_what_is_transient_and_stores_no_credential(hub, out, tm
     assert sorted(fetches) == [("COMPLETED", 2), ("FAILED", 1), ("FAILED", 1)]
     kept = (done.stdout + done.stderr).encode() + all_bytes(tmp_path)
     assert TOKEN.encode() not in kept and SIGNATURE.encode() not in kept
+
+
+def test_inspect_diff_and_verify_take_urls(hub, tmp_path, capfd):
+    hub.files["m/b.onnx"], hub.files["m/b.data"] = with_data("b.data", 2)
+    hub.files |= {"c.onnx": OTHER_MODEL, "a.inputs/own.npz": sample(1), "s/given.npz": sample(2)}
+    (local := tmp_path / "a.onnx").write_bytes(MODEL)
+
+    def says(*arguments, status=0):
+        assert main([*map(str, arguments)]) == status
+        return "".join(capfd.readouterr())
+
+    assert json.loads(says("inspect", f"{ZOO}/m/b.onnx", "--json"))["external_data"] == {
+        "b.data": 3 * 512 * 4
+    }
+    assert says("diff", local, f"{ZOO}/a.onnx").count("the same") == 5
+    pair = "verify", f"{ZOO}/a.onnx", f"{ZOO}/c.onnx"
+    assert "on sample own.npz" in says(*pair, status=1)
+    assert "on sample given.npz" in says(*pair, "--samples", f"{ZOO}/s", status=1)
+    assert "no .npz file" in says(*pair, "--samples", f"{ZOO}/m", status=2)
+    assert "does not exist" in says("inspect", f"{ZOO}/none.onnx", status=2)
+    assert len(hub.downloads()) == 6  # Each file once.
