@@ -16,6 +16,13 @@ from graphmill.planning.options import Options
 from graphmill.planning.sizes import parse_dims, parse_shapes
 from graphmill.runtime.relation import Chain, Relation
 
+_PRECISIONS_OF_PASSES = {
+    "place-quantizers": "int8",
+    "quantize-int8-dynamic": "int8-dynamic",
+    "quantize-int8-weights": "int8-weights",
+    "quantize-int4-weights": "int4-weights",
+}
+
 
 @dataclass(frozen=True)
 class Recipe:
@@ -30,14 +37,27 @@ class Recipe:
         """How the result of all stages stands for the source."""
         return Chain([relation for step in self.steps for relation in step.relations()])
 
+    def advice(self) -> str:
+        """What to add to the message of a result that differs from its source."""
+        for step in self.steps:
+            if precision := _PRECISIONS_OF_PASSES.get(step.name):
+                return (
+                    f"; the pass {step.name} is lossy: use --precision {precision} instead, "
+                    "which has an accuracy budget"
+                )
+        return ""
+
 
 @lru_cache(maxsize=64)
 def make_recipe(options: Options, *, alone: bool = True) -> Recipe:
     """Unless the model is `alone`, the names of inputs and sizes may be meant for other models."""
     try:
-        return _make_recipe(options, alone)
+        recipe = _make_recipe(options, alone)
     except PassSpecError as error:
         raise UsageError(str(error)) from None
+    if options.verify:
+        _refuse_late_cut(recipe.steps)
+    return recipe
 
 
 def precision_steps(
@@ -108,6 +128,21 @@ def _make_recipe(options: Options, alone: bool) -> Recipe:
             "finish": (*_finishing_steps(options), *mappings),
         }
     )
+
+
+def _refuse_late_cut(steps: Sequence[Step]) -> None:
+    """A cut is verified against the source's tensors, which these steps make differ."""
+    earlier = [
+        step.name
+        for step in steps
+        if step.name in ("cut-graph", "low-latency2", "set-batch-size")
+        or (step.name == "smart-reshape" and step.options.get("shapes"))
+    ]
+    if "cut-graph" in earlier[1:]:
+        raise UsageError(
+            f"cut-graph cannot be verified after {earlier[0]}; "
+            "cut once and first, as --inputs and --outputs do, or in a second run"
+        )
 
 
 def _split_mappings(steps: list[Step]) -> tuple[list[Step], list[Step]]:

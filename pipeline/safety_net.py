@@ -69,7 +69,7 @@ class SafetyNet:
                 break
             culprit = self._blame(recipe, outcome, result) if len(names) < MAX_DISABLED else None
             if culprit is None or culprit.name in names:
-                raise self._failure(outcome, names, result) from outcome.error
+                raise self._failure(outcome, names, recipe, result) from outcome.error
             culprits.append(culprit)
         judge(outcome, options, result)
         result.disabled_rules = names
@@ -156,13 +156,16 @@ class SafetyNet:
                 lines[index] += f"; the {what} is in the destination's {place}"
         return lines
 
-    def _failure(self, fault: _Fault, disabled: list[str], result: ModelResult) -> ModelError:
+    def _failure(
+        self, fault: _Fault, disabled: list[str], recipe: Recipe, result: ModelResult
+    ) -> ModelError:
         reason = fault.reason if fault.error is None else str(fault.error)
         if disabled:
             reason += f", even without {', '.join(disabled)}"
         if self._evidence and fault.sample and (path := self._evidence.keep_sample(fault.sample)):
             reason += f"; the sample is in {path}"
         if fault.verdict is not None:
+            reason += recipe.advice()
             result.max_error, result.errors = fault.verdict.max_error, fault.verdict.errors
             result.warnings += fault.verdict.warnings
         return ModelError(reason)

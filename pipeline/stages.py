@@ -96,7 +96,7 @@ def run_steps(runner: Runner, steps: Iterable[Step], result: ModelResult) -> Non
                 seconds=time.perf_counter() - start,
                 cached=outcome.cached,
                 nodes_after=sum(operators.values()),
-                **record.model_dump(include={"changed", "fired", "declined", "results"}),
+                **record.model_dump(include=set(PassResult.model_fields)),
             )
         )
         _tally(result.rules, record)

@@ -28,6 +28,8 @@ class PassResult(BaseModel):
     """How often each rule declined, by reason."""
     results: dict[str, JsonValue] = {}
     """What passes such as `hash` report."""
+    summaries: dict[str, str] = {}
+    """Some of those results in words, under the same keys."""
 
 
 class Declined(BaseModel):
@@ -178,6 +180,8 @@ class ZooResult(BaseModel):
     """The companion files that this run wrote."""
     warnings: list[str] = []
     """Those that concern no one model."""
+    report: str | None = None
+    """The path or URL of the HTML report, if this run wrote it."""
 
     @property
     def failed(self) -> list[ModelResult]:

@@ -20,6 +20,8 @@ from graphmill.reports.description import Description, PortFacts, abridged, desc
 from graphmill.reports.terminal import Terminal, cell
 
 _LISTED = 10
+_LONGEST_CHANGE = 100
+"""Longer sides stand one above the other, where they are easier to compare."""
 
 
 class Change(BaseModel):
@@ -77,7 +79,7 @@ def print_difference(terminal: Terminal, difference: Difference) -> None:
         [cell(label), cell(old), cell(new, "" if old == new else "yellow")]
         for (label, old), new in zip(_facts(a).items(), _facts(b).values(), strict=True)
     ]
-    terminal.table(("", a.name, b.name), facts)
+    terminal.table(("", f"A: {a.name}", f"B: {b.name}"), facts)
     operators = [
         [cell(name), cell(old), cell(new), cell(f"{new - old:+}")]
         for name in a.operators | b.operators
@@ -111,7 +113,11 @@ def _section(title: str, changes: list[Change], renamed: int, arrow: str) -> Ite
     for (_, sign, style), group in groups.items():
         for change in group[:_LISTED]:
             sides = [abridged(side) for side in (change.a, change.b) if side is not None]
-            yield cell(f"  {sign} {change.name}", style) + cell(f": {f' {arrow} '.join(sides)}")
+            head, line = cell(f"  {sign} {change.name}", style), f" {arrow} ".join(sides)
+            if len(sides) == 1 or len(line) <= _LONGEST_CHANGE:
+                yield head + cell(f": {line}")
+            else:
+                yield from (head, cell(f"      A: {sides[0]}"), cell(f"      B: {sides[1]}"))
         if len(group) > _LISTED:
             yield cell(f"  {sign} and {len(group) - _LISTED} more; --json has them all", "dim")
 

@@ -1,7 +1,7 @@
 """The table of the models that went through the low-precision stage."""
 
-from collections import Counter
-from collections.abc import Sequence
+from collections import defaultdict
+from collections.abc import Iterator, Mapping, Sequence
 
 from rich.text import Text
 
@@ -19,10 +19,8 @@ def print_precisions(terminal: Terminal, models: Sequence[ModelResult]) -> None:
         [[cell(name), *map(cell, _row(figures))] for name, figures in lowered.items()],
         right=(2, 3, 4, 5),
     )
-    for name, figures in lowered.items():
-        if figures.precision in ("int8", "int8-dynamic"):
-            for line in _float_kernels(figures):
-                terminal.paragraph(cell(f"{name}: {line}"), label=cell("float: ", "cyan"))
+    for line in _float_kernels(lowered):
+        terminal.paragraph(cell(line), label=cell("float: ", "cyan"))
 
 
 def _row(figures: PrecisionResult) -> list[str]:
@@ -35,10 +33,16 @@ def _row(figures: PrecisionResult) -> list[str]:
     ]
 
 
-def _float_kernels(figures: PrecisionResult) -> list[str]:
-    floats = [kernel for kernel in figures.kernels if not kernel.integer]
-    examples = {kernel.reason: kernel.name for kernel in reversed(floats)}
-    return [
-        f"{examples[reason]}{f' and {count - 1} more' if count > 1 else ''}: {reason}"
-        for reason, count in Counter(kernel.reason for kernel in floats).most_common()
-    ]
+def _float_kernels(lowered: Mapping[str, PrecisionResult]) -> Iterator[str]:
+    """One line for each reason, however many models have it."""
+    found: dict[str | None, list[tuple[str, str]]] = defaultdict(list)
+    for model, figures in lowered.items():
+        for kernel in figures.kernels if figures.precision in ("int8", "int8-dynamic") else ():
+            if not kernel.integer:
+                found[kernel.reason].append((model, kernel.name))
+    for reason, kernels in sorted(found.items(), key=lambda item: -len(item[1])):
+        (model, example), count = kernels[0], len(kernels)
+        if (models := len(dict(kernels))) > 1:
+            yield f"{count} layers of {models} models: {reason}"
+        else:
+            yield f"{model}: {example}{f' and {count - 1} more' * (count > 1)}: {reason}"

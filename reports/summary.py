@@ -3,6 +3,7 @@
 import json
 from collections import Counter, defaultdict
 
+from pydantic import JsonValue
 from rich.text import Text
 
 from graphmill.planning.results import ModelResult, Status, Verification, ZooResult
@@ -39,6 +40,8 @@ def print_summary(terminal: Terminal, result: ZooResult) -> None:
     terminal.lines([Text()])
     if advice := _opset_advice(models):
         terminal.paragraph(cell(advice))
+    if result.report:
+        terminal.lines([cell(f"Report: {result.report}")])  # Unwrapped, so that it can be clicked.
     terminal.paragraph(_totals(result, terminal.arrow))
 
 
@@ -90,16 +93,14 @@ def _print_operators(terminal: Terminal, model: ModelResult) -> None:
 
 
 def _print_notes(terminal: Terminal, result: ZooResult) -> None:
-    """Failures come last, nearest to the prompt. What holds for every model is said once."""
+    """Failures come last, nearest to the prompt. Models share the line of a warning."""
     models = result.models
     notes: dict[tuple[str, str, str], list[str]] = defaultdict(list)
     for model in models:
         for step in model.passes:
             for key, value in step.results.items():
-                text = value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
-                if len(text) > _LONGEST_RESULT:
-                    text = f"{text[:_LONGEST_RESULT]}... (--json has it all)"
-                notes[step.name, "cyan", f"{key} = {text}"].append(model.name)
+                text = step.summaries.get(key) or _raw(key, value)
+                notes[step.name, "cyan", text].append(model.name)
     for model in models:
         for warning in dict.fromkeys(model.warnings):
             notes["warning", "yellow", warning].append(model.name)
@@ -116,8 +117,21 @@ def _print_notes(terminal: Terminal, result: ZooResult) -> None:
     for label, style, message in remarks:
         terminal.paragraph(cell(message), label=cell(f"{label}: ", style))
     for (label, style, message), names in notes.items():
-        for name in ["every model"] if len(set(names)) == len(models) > 1 else names:
+        names = list(dict.fromkeys(names))
+        if len(names) == len(models) > 1:
+            names = ["every model"]
+        elif label == "warning":
+            names = [_some(names)]
+        for name in names:
             terminal.paragraph(cell(_about(name, message)), label=cell(f"{label}: ", style))
+
+
+def _raw(key: str, result: JsonValue) -> str:
+    """For a pass that does not put its result in words."""
+    text = result if isinstance(result, str) else json.dumps(result, ensure_ascii=False)
+    if len(text) > _LONGEST_RESULT:
+        text = f"{text[:_LONGEST_RESULT]}... (--json has it all)"
+    return f"{key} = {text}"
 
 
 def _destination_notes(result: ZooResult) -> list[tuple[str, str, str]]:

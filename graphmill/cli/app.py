@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Sequence
 
-from cyclopts import App, CycloptsError, Parameter, UnusedCliTokensError
+from cyclopts import App, CycloptsError, Parameter
 
 import graphmill
 from graphmill.cli import cache
@@ -10,6 +10,7 @@ from graphmill.cli.diff import diff
 from graphmill.cli.flags import unset_empty_variables
 from graphmill.cli.init import init
 from graphmill.cli.inspect import inspect
+from graphmill.cli.mistakes import explain_mistake
 from graphmill.cli.optimize import optimize
 from graphmill.cli.passes import passes
 from graphmill.cli.schedule import schedule
@@ -20,6 +21,11 @@ from graphmill.reports.terminal import Terminal, cell
 
 FAILED = 1
 USAGE_ERROR = 2
+
+_HELP = """A build system for model zoos: it optimizes, quantizes and verifies ONNX, TFLite and
+Circle models, and publishes them as ONNX.
+
+Start with `graphmill optimize models/ optimized/`. Every command has `--help`."""
 
 _COMMANDS: tuple[Callable[..., int | None], ...] = (
     optimize,
@@ -36,7 +42,7 @@ _COMMANDS: tuple[Callable[..., int | None], ...] = (
 def run(arguments: Sequence[str]) -> int:
     app = App(
         name="graphmill",
-        help="A build system for model zoos: optimize, verify and publish ONNX models.",
+        help=_HELP,
         version=lambda: graphmill.__version__,
         console=Terminal(),
         default_parameter=Parameter(negative=(), json_list=False),
@@ -51,12 +57,8 @@ def run(arguments: Sequence[str]) -> int:
     try:
         function, bound, _ = app.parse_args(arguments, print_error=False, exit_on_error=False)
         return function(*bound.args, **bound.kwargs) or 0
-    except UnusedCliTokensError as error:
-        extra = (error.unused_tokens or [""])[0]
-        advice = "quote patterns and names with spaces, and repeat a flag for each value"
-        return _complain(f'unexpected argument "{extra}"; {advice}', USAGE_ERROR)
     except CycloptsError as error:
-        return _complain(" ".join(str(error).split()), USAGE_ERROR)
+        return _complain(explain_mistake(error, arguments), USAGE_ERROR)
     except UsageError as error:
         return _complain(str(error), USAGE_ERROR)
     except OSError as error:

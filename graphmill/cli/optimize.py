@@ -40,8 +40,10 @@ Explain = Annotated[
 
 @option_flags(Options.model_fields)
 def optimize(
-    source: Annotated[str, Parameter(help="A model, a folder of models, or a manifest.")],
-    destination: Annotated[str, Parameter(help="The file or folder to write.")],
+    source: Annotated[
+        str, Parameter(help="A model, a folder of models, a manifest, or an s3:// or hf:// URL.")
+    ],
+    destination: Annotated[str, Parameter(help="The file, folder or s3:// URL to write.")],
     /,
     *,
     dry_run: DryRun = False,
@@ -50,7 +52,14 @@ def optimize(
     verbose: Verbose = False,
     **flags: object,
 ) -> int:
-    """Optimize, verify and publish the models that have changed since the last run."""
+    """Optimize, verify and publish the models that have changed since the last run.
+
+    Sources are ONNX, TFLite, Circle or .gmill files, and outputs are ONNX. For example:
+
+    - `graphmill optimize model.onnx small.onnx --input-shape image:1,3,224,224`
+    - `graphmill optimize models/ out/ --precision int8-dynamic`
+    - `graphmill optimize hf://OWNER/REPO/onnx/model.onnx out/`
+    """
 
     def follow(plan: Plan) -> AbstractContextManager[Listener]:
         from graphmill.reports.progress import show_progress

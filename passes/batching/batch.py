@@ -6,12 +6,16 @@ import json
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 
+from pydantic import JsonValue
+
 from graphmill.ir import Graph, Value
+from graphmill.ir.inference import infer_shapes
 from graphmill.passes import ModelPass, PassProperty, PassRefused, Relation, register
 from graphmill.passes.batching.freeing import free_axis, step
 from graphmill.passes.batching.rows import KEY, Rows
 from graphmill.passes.batching.trail import Place, Trail
-from graphmill.passes.interface.names import nearest
+from graphmill.passes.folding.constant_folding import ConstantFolding
+from graphmill.passes.interface.names import axes_text, nearest
 
 _RECURRENT = {"GRU", "LSTM", "RNN"}
 
@@ -83,6 +87,24 @@ class _BatchPass(ModelPass):
     axes: dict[str, int] = field(default_factory=dict)
     """The batch axis of each input that has one. The default is to find them."""
 
+    def _free(self, model: Graph, inputs: dict[str, int], size: int | str | None) -> dict[str, int]:
+        try:
+            return free_axis(model, inputs, size, by=self)
+        except PassRefused:
+            # Inference does not follow sizes through floats. Folding does, but it also hides which
+            # constants came from the batch, so it comes second.
+            folding = ConstantFolding()
+            folding.context = self.context
+            if not folding.run_on_model(model):
+                raise
+        infer_shapes(model)
+        return free_axis(model, inputs, size, by=self)
+
+    def _report(self, inputs: dict[str, int], outputs: dict[str, int]) -> None:
+        summary = f"the batch is axis {axes_text(inputs | outputs)}"
+        axes: JsonValue = {"inputs": {**inputs}, "outputs": {**outputs}}
+        self.context.recorder.report(self.name, axes, summary)
+
 
 @register
 @dataclass(kw_only=True)
@@ -98,7 +120,7 @@ class FindBatch(_BatchPass):
             if value.name in inputs:
                 places |= followed(model, {value: inputs[value.name]}).places
         outputs = {value.name: places[value].axis for value in model.outputs if value in places}
-        self.context.recorder.results[self.name] = {"inputs": {**inputs}, "outputs": {**outputs}}
+        self._report(inputs, outputs)
         ports = [value for value in (*model.inputs, *model.outputs) if value in places]
         changed = [value for value in ports if value.marks.get("batch") != places[value].axis]
         for value in changed:
@@ -115,7 +137,7 @@ class MimicSetBatchSize(_BatchPass):
 
     def run_on_model(self, model: Graph) -> bool:
         before = [node.key() for node in model.nodes()]
-        free_axis(model, find_batch(model, self.axes), None, by=self)
+        self._free(model, find_batch(model, self.axes), None)
         return before != [node.key() for node in model.nodes()]
 
 
@@ -138,8 +160,8 @@ class SetBatchSize(_BatchPass):
     def run_on_model(self, model: Graph) -> bool:
         inputs = find_batch(model, self.axes)
         size = self.batch if isinstance(self.batch, int) else _free_name(model, inputs)
-        outputs = free_axis(model, inputs, size, by=self)
-        self.context.recorder.results[self.name] = {"inputs": {**inputs}, "outputs": {**outputs}}
+        outputs = self._free(model, inputs, size)
+        self._report(inputs, outputs)
         entry = json.dumps({"version": 1, "size": size, "inputs": inputs, "outputs": outputs})
         model.header.metadata = {**model.header.metadata, KEY: entry}
         return True

@@ -43,6 +43,7 @@ class Record(BaseModel):
     """The pass that made it, and its rule, or else its own name again."""
     notes: list[str] = []
     results: dict[str, JsonValue] = {}
+    summaries: dict[str, str] = {}
     files: list[Path] = []
 
 
@@ -57,6 +58,8 @@ class Recorder:
         """Lines for the user."""
         self.results: dict[str, JsonValue] = {}
         """What passes have found out, each under its name."""
+        self.summaries: dict[str, str] = {}
+        """Results in words, under the same names. A result without one is printed as JSON."""
         self.files: list[Path] = []
         """What passes with `WRITES_FILES` have written."""
         self.pass_name = ""
@@ -101,6 +104,9 @@ class Recorder:
         if line not in self.notes:
             self.notes.append(line)
 
+    def report(self, name: str, result: JsonValue, summary: str) -> None:
+        self.results[name], self.summaries[name] = result, summary
+
     def record(self, changed: bool) -> Record:
         declined = {
             rule: {reason: len(nodes) for reason, nodes in reasons.items()}
@@ -120,6 +126,7 @@ class Recorder:
             last_change=self._changes[-1] if self._changes else None,
             notes=self.notes,
             results=self.results,
+            summaries=self.summaries,
             files=self.files,
         )
 

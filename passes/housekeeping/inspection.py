@@ -35,5 +35,6 @@ class Hash(ModelPass):
     """Whether inner names, metadata and marks count."""
 
     def run_on_model(self, model: Graph) -> bool:
-        self.context.recorder.results[self.name] = graph_digest(model, names=self.names)
+        digest = graph_digest(model, names=self.names)
+        self.context.recorder.report(self.name, digest, digest)
         return False

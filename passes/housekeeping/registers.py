@@ -3,6 +3,7 @@
 from dataclasses import dataclass, field
 
 import numpy as np
+from pydantic import JsonValue
 
 from graphmill.ir import Graph, Value
 from graphmill.ir.registers import assign_registers, find_peak
@@ -28,7 +29,7 @@ class AssignRegisters(ModelPass):
     def run_on_model(self, model: Graph) -> bool:
         sizing = self._sizing(model)
         peak, registers = find_peak(model, sizing), assign_registers(model, sizing)
-        self.context.recorder.results[self.name] = {
+        plan: JsonValue = {
             "peak_bytes": peak.bytes,
             "peak_node": peak.node,
             "total_bytes": sum(registers.sizes),
@@ -37,6 +38,11 @@ class AssignRegisters(ModelPass):
             "buffers": [*registers.sizes],
             "values": {_path(value): index for value, index in registers.assigned.items()},
         }
+        summary = (
+            f"{peak.bytes:,} bytes are live at the peak, and the buffers take "
+            f"{sum(registers.sizes):,}; --json has the plan"
+        )
+        self.context.recorder.report(self.name, plan, summary)
         return False
 
     def _sizing(self, model: Graph) -> Sizing:

@@ -1,9 +1,20 @@
-"""Help for users who get a name wrong."""
+"""Names in messages: a few out of many, and help for users who get one wrong."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from difflib import get_close_matches
 
 _LISTED = 6
+
+
+def some(items: Iterable[str]) -> str:
+    """The first few, for a line that people read."""
+    items = list(items)
+    more = len(items) - _LISTED
+    return (", ".join(items[:_LISTED]) or "none") + f" and {more} more" * (more > 0)
+
+
+def axes_text(axes: Mapping[str, int]) -> str:
+    return some(f'{axis} of "{name}"' for name, axis in axes.items())
 
 
 def nearest(name: str, known: Iterable[str]) -> str:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, field, replace
+from difflib import get_close_matches
 from typing import TypeAlias
 
 from graphmill.ir import Declared, Dim, Graph, Port, Value
@@ -58,11 +59,9 @@ class SetInputShapes(ModelPass):
         ]
         names = [dim for dims in written for dim in dims if isinstance(dim, str)]
         missing = [
-            f'the model has no input "{name}"; {nearest(name, inputs)}'
-            for name in self.shapes
-            if name not in inputs
+            self._lacking("input", name, inputs) for name in self.shapes if name not in inputs
         ] + [
-            f'the model has no input size named "{name}"; {nearest(name, names)}'
+            self._lacking("input size named", name, names)
             for name in dict.fromkeys([*self.dims, *self.dims.values()])
             if isinstance(name, str) and name not in names
         ]
@@ -74,6 +73,12 @@ class SetInputShapes(ModelPass):
             marks = model.header.marks
             marks["equal_dims"] = sorted(equal.union(marks.get("equal_dims", ())))
         return missing
+
+    def _lacking(self, what: str, name: str, known: list[str]) -> str:
+        """A name that is no typo is another model's, and all that lack it then share one line."""
+        problem = f'the model has no {what} "{name}"'
+        is_foreign = self.missing_ok and not get_close_matches(name, known)
+        return problem if is_foreign else f"{problem}; {nearest(name, known)}"
 
     def _narrowed(self, port: Port, dims: dict[str, int | str]) -> Port:
         name, declared = port.value.name, port.declared or Declared()

@@ -91,10 +91,13 @@ class ConvertFP32ToFP16(ModelPass, name="convert-fp32-to-fp16"):
             and not all(user in retyping.moves for user in value.users)
         ]
         halved = set(stored)
-        self.context.recorder.results["layers"] = [
+        entries = [
             self._entry(node, marking.seen, node in retyping.moves, not halved.isdisjoint(held))
             for node, held in layers.items()
         ]
+        moved = sum(node in retyping.moves for node in layers)
+        summary = f"{moved} of {len(layers)} layers compute in float16; --json lists them"
+        self.context.recorder.report("layers", entries, summary)
         for weight in stored:
             store_as_half(weight, by=self)
         return retyping.apply() or changed or bool(stored)

@@ -9,6 +9,7 @@ from typing import TypeAlias
 from graphmill.ir import Const, DType, Graph, Node, Value
 from graphmill.ir.schemas import VIEW_OPS
 from graphmill.passes import ModelPass, register
+from graphmill.passes.interface.names import some
 from graphmill.passes.precision.tensors import HALF_LIMIT, HALF_NORMAL, finite_range
 from graphmill.passes.quantization.selection import is_excluded
 from graphmill.passes.shapes.divides import LAYERS, SIZE_INPUTS, inexact_values, sources_of
@@ -51,7 +52,9 @@ class MarkPrecisionSensitiveSubgraphs(ModelPass):
         nodes = list(model.walk())
         ranges = self._ranges(model)
         large = _large(nodes, ranges)
-        self.context.recorder.results[self.name] = [v.name for v in large if model in v.output_of]
+        outputs = [value.name for value in large if model in value.output_of]
+        summary = f"outputs too large for float16: {some(outputs)}"
+        self.context.recorder.report(self.name, [*outputs], summary)
         # The first reason counts, and only the last two let a node's weights be stored as float16.
         findings: dict[str, Iterable[Node]] = {
             "it is excluded": (node for node in nodes if is_excluded(node, self.exclude)),

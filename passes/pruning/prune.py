@@ -101,13 +101,16 @@ def _report(author: ModelPass, model: Graph, masks: Masks, before: int, loss: fl
         for node, gone in cut.items()
         if gone
     ]
-    recorder.results[author.name] = {
-        "filters": sum(map(len, cut.values())),
+    filters, after = sum(map(len, cut.values())), _count_parameters(model)
+    found: JsonValue = {
+        "filters": filters,
         "layers": layers,
         "parameters_before": before,
-        "parameters_after": _count_parameters(model),
+        "parameters_after": after,
         "lossy": loss > 0,
     }
+    summary = f"dead filters: {filters}; parameters: {before:,} before, {after:,} after"
+    recorder.report(author.name, found, summary)
     for node, reason in masks.obstacles:
         recorder.decline(author.name, reason, node)
     if loss:

@@ -64,7 +64,9 @@ class Compression(ModelPass):
                 outcome = self.compress(weight, statistics, heads.issuperset(weight.readers))
                 self.context.recorder.fire(self.name)
             report += [_entry(name, not obstacle, outcome) for name in names]
-        self.context.recorder.results["layers"] = report
+        done = sum(len(names) for _, names, obstacle in plan if not obstacle)
+        summary = f"{done} of {len(report)} layers have quantized weights; --json lists them"
+        self.context.recorder.report("layers", report, summary)
         return raised or not all(obstacle for _, _, obstacle in plan)
 
     def prepare(self, model: Graph, layers: Sequence[Layer]) -> dict[Node, Statistics]:

@@ -20,7 +20,7 @@ from graphmill.ir.state import (
     write_pairs,
 )
 from graphmill.passes import ModelPass, PassProperty, PassRefused, Relation, register
-from graphmill.passes.interface.names import nearest
+from graphmill.passes.interface.names import nearest, some
 from graphmill.passes.state.feedback import Feedback
 
 
@@ -80,7 +80,9 @@ class MakeStateful(ModelPass):
         for fault in pair_faults(model, new):
             raise PassRefused(None, fault)
         write_pairs(model, new)
-        self.context.recorder.results[self.name] = {pair.input: pair.output for pair in new}
+        self.context.recorder.report(
+            self.name, {pair.input: pair.output for pair in new}, states_text(new)
+        )
         return new != old
 
     def relation(self) -> Relation:
@@ -92,6 +94,10 @@ class MakeStateful(ModelPass):
             return self.pairs
         found = {name: [end for end in _partners(name) if end in outputs] for name in inputs}
         return {name: ends[0] for name, ends in found.items() if ends}
+
+
+def states_text(pairs: Sequence[StatePair]) -> str:
+    return "states: " + some(f'"{pair.input}" from "{pair.output}"' for pair in pairs)
 
 
 def _partners(name: str) -> Iterator[str]:

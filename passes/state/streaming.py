@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from typing import Literal
 
 import numpy as np
+from pydantic import JsonValue
 
 from graphmill.ir import Array, Graph, Node
 from graphmill.ir.builder import NotExpressible
@@ -28,7 +29,7 @@ from graphmill.passes import (
     register,
 )
 from graphmill.passes.control_flow.unroll_loops import UnrollTensorIterator
-from graphmill.passes.interface.names import nearest
+from graphmill.passes.interface.names import axes_text, nearest
 from graphmill.passes.state.layers import (
     Carried,
     carried,
@@ -36,6 +37,7 @@ from graphmill.passes.state.layers import (
     require_forward,
     scan_loops,
 )
+from graphmill.passes.state.pairing import states_text
 from graphmill.passes.state.starts import constant_start, expose, origins
 from graphmill.passes.state.stepping import Stepping
 from graphmill.passes.state.time_axis import find_time, require_causal, resize_time
@@ -95,11 +97,13 @@ class LowLatency2(ModelPass):
         unroll = UnrollTensorIterator(max_iterations=1)
         unroll.context = self.context
         unroll.run_on_model(model)
-        self.context.recorder.results[self.name] = {
+        found: JsonValue = {
             "pairs": {pair.input: pair.output for pair in pairs},
             "inputs": dict(axes),
             "outputs": dict(outputs),
         }
+        summary = f"time is axis {axes_text(axes | outputs)}; {states_text(pairs)}"
+        self.context.recorder.report(self.name, found, summary)
         return True
 
     def relation(self) -> Relation:

@@ -95,6 +95,7 @@ def _write_page(destination: Destination, zoo: Overview) -> None:
         )
     # The page gets forwarded, so it names the folder without its path.
     destination.write(PAGE, render_page(zoo, PurePath(destination.location).name).encode())
+    zoo.result.report = f"{destination.location}/{PAGE}"
 
 
 def _write_tables(destination: Destination, result: ZooResult) -> None:

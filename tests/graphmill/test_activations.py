@@ -43,5 +43,5 @@ def test_a_long_plan_is_cut_short_in_the_terminal_only(workplace, run, tmp_path)
     onnx.save(parse_proto(f"g (float[4] v0) => (float[4] v99) {{ {chain} }}"), tmp_path / "a.onnx")
     line = "optimize a.onnx b.onnx --direct --passes assign-registers"
     text = " ".join("".join(run(line)[1:]).split())
-    assert '"peak_bytes": 32' in text and "(--json has it all)" in text
+    assert "32 bytes are live at the peak" in text and "--json has the plan" in text
     assert '"v99"' not in text and '"v99"' in run(f"{line} --json")[1]

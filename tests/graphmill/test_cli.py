@@ -70,7 +70,7 @@ def test_flags_and_environment_reach_the_options(run, tmp_path, monkeypatch):
         ("optimise zoo out", 'Did you mean "optimize"'),
         ("optimize zoo", "DESTINATION"),
         ("optimize zoo out --only a b", 'unexpected argument "b"'),
-        ("optimize zoo out --job 2", "Did you mean --jobs"),
+        ("optimize zoo out --job 2", "did you mean --jobs"),
         ("optimize zoo out --jobs 0", "--jobs is 0"),
         ("optimize zoo out --jobs 1.5", "--jobs: It should be a whole number"),
         ("optimize zoo out --rtol nan", "--rtol is nan"),

@@ -108,3 +108,30 @@ def test_progress_goes_to_standard_error(screen, monkeypatch, capsys, tty, expec
 def test_a_model_in_a_folder_is_named_once(screen):
     failed = ModelResult(name="nlp/c.onnx", status="failed", reason="c.onnx is empty")
     assert "\nfailed: nlp/c.onnx is empty\n" in screen(failed)
+
+
+def test_a_result_in_words_replaces_its_json(screen):
+    step = PassResult(name="count", results={"n": [1, 2]}, summaries={"n": "two things"})
+    assert "\ncount: a.onnx: two things\n" in screen(model(passes=[step]))
+
+
+def test_a_long_result_is_cut_short(screen):
+    text = screen(model(passes=[PassResult(name="count", results={"n": [*range(999)]})]))
+    assert "n = [0, 1, 2" in text and "(--json has it all)" in text and "998" not in text
+
+
+def test_models_share_the_line_of_a_warning(screen):
+    text = screen(model("a", warnings=["odd"]), model("b"), model("c", warnings=["odd"]))
+    assert re.findall(".*odd", text) == ["warning: a, c: odd"]
+
+
+def test_models_share_the_line_of_a_reason_for_floats(screen):
+    def lowered(name, *reasons):
+        kernels = [{"name": "n", "kernel": "Conv", "integer": False, "reason": r} for r in reasons]
+        return model(name, low_precision={"precision": "int8", "kernels": kernels})
+
+    text = screen(lowered("a", "head", "tied", "tied"), lowered("b", "head", "head"))
+    assert re.findall("float: (.*)", text) == [
+        "3 layers of 2 models: head",
+        "a: n and 1 more: tied",
+    ]

@@ -63,13 +63,15 @@ class LowerQuantization(ModelPass):
         changed = self._lower_quantizers(model)
         changed |= self._choose_types(model)
         changed |= merge_equal_quantizers(model)
-        layers: list[JsonValue] = []
+        layers: list[dict[str, JsonValue]] = []
         for node in list(model.walk()):
             if node.op in WEIGHTED_OPS or node.op in _FORMS_OF_KERNELS:
                 layer: dict[str, JsonValue] = {"name": layer_name(node), "op": node.op}
                 changed |= self._lower_layer(node, layer)
                 layers.append(layer)
-        self.context.recorder.results[self.name] = layers
+        integer = sum(bool(layer["integer"]) for layer in layers)
+        summary = f"{integer} of {len(layers)} layers run on integers; --json lists them"
+        self.context.recorder.report(self.name, [*layers], summary)
         for node in list(model.walk()):
             if node.is_live:
                 changed |= self._make_safe(node)

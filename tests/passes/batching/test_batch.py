@@ -73,3 +73,15 @@ def test_verification_catches_rows_that_mix(monkeypatch):
 def test_a_dynamic_batch_with_a_hard_coded_reshape_is_freed():
     text = """g (float[N,2,3] x) => (float[?,6] y) <int64[2] s = {1,6}> { y = Reshape(x, s) }"""
     assert run(text, SetBatchSize, batch=4).outputs[0].shape == (4, 6)
+
+
+@pytest.mark.parametrize("batch", [4, "dynamic"])
+def test_sizes_that_are_computed_in_floats_are_folded_first(batch):
+    text = """g (float[1,2,6] x) => (float[1,2,6] y) {
+        s = Shape(x)  f = Cast<to=1>(s)  c = Ceil(f)  t = Cast<to=7>(c)  r = Reshape(x, t)
+        y = Relu(r) }"""
+    model, result = optimize_model(parse_proto(text), batch=batch)
+    assert (result.status.value, result.disabled_rules) == ("verified", [])
+    x = np.linspace(-1, 1, 48, dtype=np.float32).reshape(4, 2, 6)
+    [y] = onnxruntime.InferenceSession(model.SerializeToString()).run(None, {"x": x})
+    np.testing.assert_array_equal(y, np.maximum(x, 0))

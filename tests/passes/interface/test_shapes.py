@@ -120,6 +120,6 @@ def test_in_a_folder_a_missing_name_is_a_warning_but_a_missing_cut_fails(tmp_pat
     options = graphmill.Options(direct=True, jobs=1, dim="batch=1", passes="simplify")
     a, b = graphmill.optimize(zoo, tmp_path / "out", options).models
     assert (a.status, a.warnings, b.status) == ("verified", [], "verified")
-    assert 'no input size named "batch"' in b.warnings[0]
+    assert b.warnings == ['the model has no input size named "batch"']
     a, b = graphmill.optimize(zoo, tmp_path / "out", options, outputs="wide").models
     assert (a.status, b.status) == ("verified", "failed")
