@@ -15,7 +15,8 @@ import yaml
 from docgen.listing import listing
 from graphmill.formats.onnx import from_proto
 from graphmill.ir import Array, Graph
-from graphmill.passes import Manager, PassContext, Record
+from graphmill.passes import Manager, PassContext
+from graphmill.passes.framework.context import Record
 from graphmill.passes.framework.steps import parse_steps
 from graphmill.testing.text import DEFAULT_OPSET, parse_proto
 

@@ -12,8 +12,8 @@ from collections.abc import Iterable, Iterator
 
 from docgen.examples import Example, example_names, run
 from docgen.listing import rounded
-from graphmill.passes import PassProperty, catalogue, find_pass
-from graphmill.passes.framework.catalogue import Entry
+from graphmill.passes import PassProperty, find_pass
+from graphmill.passes.framework.catalogue import Entry, catalogue
 
 _PACKAGE = "graphmill.passes."
 _NOTICE = "<!-- Written by `make reference` from the registry and examples/passes. Do not edit. -->"

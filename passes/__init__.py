@@ -3,10 +3,9 @@
 from typing import Any
 
 from graphmill.passes.framework.base import ModelPass, PassBase, PassProperty, TypeInfo
-from graphmill.passes.framework.catalogue import catalogue
 from graphmill.passes.framework.composite import Composite, FixedPoint
 from graphmill.passes.framework.config import PassConfig
-from graphmill.passes.framework.context import PassContext, Record
+from graphmill.passes.framework.context import PassContext
 from graphmill.passes.framework.errors import (
     PassRefused,
     PassSpecError,
@@ -41,13 +40,11 @@ __all__ = [
     "PassSpecError",
     "Pattern",
     "PostconditionError",
-    "Record",
     "Relation",
     "RuleError",
     "Run",
     "Step",
     "TypeInfo",
-    "catalogue",
     "find_pass",
     "op",
     "p",

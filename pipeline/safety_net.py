@@ -8,7 +8,8 @@ from dataclasses import dataclass
 from functools import cache
 
 from graphmill.ir import ModelError
-from graphmill.passes import MatcherPass, PostconditionError, Record, RuleError, Step, find_pass
+from graphmill.passes import MatcherPass, PostconditionError, RuleError, Step, find_pass
+from graphmill.passes.framework.context import Record
 from graphmill.pipeline.evidence import Evidence
 from graphmill.pipeline.failures import one_line
 from graphmill.pipeline.recipe import Recipe, make_recipe

@@ -7,7 +7,8 @@ from typing import Protocol, TypeVar
 
 from graphmill.formats.import_options import ImportOptions
 from graphmill.ir import Graph, ModelError
-from graphmill.passes import Record, Step
+from graphmill.passes import Step
+from graphmill.passes.framework.context import Record
 from graphmill.passes.opsets.advice import better_opset
 from graphmill.pipeline.child import report
 from graphmill.pipeline.recipe import make_recipe, precision_steps

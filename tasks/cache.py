@@ -15,7 +15,7 @@ from pydantic import BaseModel
 
 from graphmill.ir import ModelError
 from graphmill.ir.files import mark_used, staged
-from graphmill.passes import Record
+from graphmill.passes.framework.context import Record
 from graphmill.planning.code import code_digest
 from graphmill.planning.fingerprints import Fingerprint, confirm, fingerprint
 

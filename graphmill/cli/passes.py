@@ -16,7 +16,8 @@ def passes(
     as_json: AsJson = False,
 ) -> None:
     """List the passes and rules, those of plug-ins included."""
-    from graphmill.passes import PassSpecError, catalogue, find_pass
+    from graphmill.passes import PassSpecError, find_pass
+    from graphmill.passes.framework.catalogue import catalogue
     from graphmill.reports.catalogue import entry_as_json, print_catalogue, print_entry
 
     try:

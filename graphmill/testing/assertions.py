@@ -11,7 +11,8 @@ import onnx.printer
 
 from graphmill.formats.onnx import from_proto, to_proto
 from graphmill.ir import Array, Graph
-from graphmill.passes import Manager, PassBase, PassContext, Record
+from graphmill.passes import Manager, PassBase, PassContext
+from graphmill.passes.framework.context import Record
 from graphmill.runtime.relation import SAME_INTERFACE, Relation
 from graphmill.runtime.verification import Outcome, Settings, verify_protos
 from graphmill.testing.structure import same_structure

@@ -9,9 +9,9 @@ from graphmill.passes import (
     ModelPass,
     PassContext,
     PassSpecError,
-    catalogue,
     register,
 )
+from graphmill.passes.framework.catalogue import catalogue
 from graphmill.passes.framework.steps import parse_steps
 from graphmill.pipeline.recipe import make_recipe
 from graphmill.planning.errors import UsageError

@@ -7,7 +7,8 @@ import onnx
 import pytest
 
 from graphmill import UsageError, optimize_model
-from graphmill.passes import Manager, PassSpecError, catalogue
+from graphmill.passes import Manager, PassSpecError
+from graphmill.passes.framework.catalogue import catalogue
 from graphmill.passes.framework.steps import parse_steps
 from graphmill.testing import parse_proto
 
