@@ -8,6 +8,7 @@ from typing import TypeAlias
 
 from graphmill.ir import Declared, Dim, Graph, Port, Value
 from graphmill.ir.inference import infer_shapes
+from graphmill.ir.state import is_fixed
 from graphmill.passes import ModelPass, PassProperty, PassRefused, Relation, register
 from graphmill.passes.interface.names import nearest
 
@@ -165,11 +166,11 @@ def _merged(
         raise PassRefused(None, f"{problem}; give {len(had)} sizes")
     sizes: list[Size] = []
     for dim, old, new in zip(had, _substituted(had, dims), _substituted(asked, dims), strict=True):
-        if _is_fixed(dim) and new != dim:
+        if is_fixed(dim) and new != dim:
             raise PassRefused(None, f"{problem}; a size that the model has fixed cannot change")
-        if _is_fixed(old) and _is_fixed(new) and old != new:
+        if is_fixed(old) and is_fixed(new) and old != new:
             raise PassRefused(None, f'{problem} while "{dim}" is {old}')
-        sizes.append(old if new is None or (dim in dims and not _is_fixed(new)) else new)
+        sizes.append(old if new is None or (dim in dims and not is_fixed(new)) else new)
     return tuple(sizes)
 
 
@@ -187,12 +188,8 @@ def _substituted(sizes: tuple[Size, ...], dims: dict[str, int | str]) -> tuple[S
 
 def _fits(sizes: tuple[Size, ...], shape: tuple[int, ...]) -> bool:
     return len(sizes) == len(shape) and all(
-        not _is_fixed(size) or size == actual for size, actual in zip(sizes, shape, strict=True)
+        not is_fixed(size) or size == actual for size, actual in zip(sizes, shape, strict=True)
     )
-
-
-def _is_fixed(size: Size) -> bool:
-    return isinstance(size, int) and size >= 0
 
 
 def _typed(size: Size) -> Size:
