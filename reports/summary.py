@@ -165,7 +165,7 @@ def _opset_advice(models: list[ModelResult]) -> str:
     if not counts:
         return ""
     (opset, count), *lower = sorted(counts.items(), reverse=True)
-    first = f"--opset {opset} would fuse more in {count} model{'s' * (count > 1)}"
+    first = f"--opset {opset} would fuse more in {figures.plural(count, 'model')}"
     return ", ".join([first, *(f"--opset {opset} in {count}" for opset, count in lower)]) + "."
 
 
