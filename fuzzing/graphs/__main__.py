@@ -27,7 +27,7 @@ def main() -> int:
     add("--motif", action="append", default=[], help="a motif or a family that each graph holds")
     add("--findings", type=Path, default=Path("build/findings"), help="where to write them")
     add("--shrink", type=float, default=10, help="seconds for shrinking each finding")
-    add("--hang", type=float, default=120, help="seconds after which a graph counts as hung")
+    add("--hang", type=float, default=60, help="seconds after which a graph counts as hung")
     add("--misfits", action="store_true", help="say why motifs ended early or graphs did not run")
     args = parser.parse_args()
     if args.replay:

@@ -37,8 +37,11 @@ class Scope:
     values: list[Value] = field(default_factory=list)
     """Those that later motifs may build on."""
 
-    def graph(self, inputs: Sequence[Value], outputs: Sequence[Value]) -> onnx.GraphProto:
-        ports = ([value.info(None) for value in side] for side in (inputs, outputs))
+    def graph(
+        self, inputs: Sequence[Value], outputs: Sequence[Value], shapes: bool = False
+    ) -> onnx.GraphProto:
+        """`shapes` declares those of its inputs and outputs."""
+        ports = ([v.info(v.shape if shapes else None) for v in side] for side in (inputs, outputs))
         return helper.make_graph(self.nodes, "body", *ports, self.initializers)
 
 

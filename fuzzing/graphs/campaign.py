@@ -1,4 +1,4 @@
-"""A run of many batches, in workers that may crash or hang."""
+"""A run over many graphs, in workers that may crash or hang."""
 
 from __future__ import annotations
 
@@ -8,32 +8,37 @@ import pickle
 import tempfile
 from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor
 from concurrent.futures.process import BrokenProcessPool
-from contextlib import suppress
 from pathlib import Path
+from queue import SimpleQueue
 
 from fuzzing.graphs.checks import Outcome
-from fuzzing.graphs.search import Batch, Plan, Tally, write_finding
+from fuzzing.graphs.search import Plan, Tally, examine, write_finding
 
-BATCH = 200
-_MAX_IDLE_BATCHES = 20
+_TRIES_PER_GRAPH = 5
+"""A run gives up after that many, as when its motif has only a few forms."""
 
 
 def run_campaign(plan: Plan, count: int, seed: int, jobs: int) -> Tally:
-    """Check at least `count` distinct graphs. The same arguments give the same graphs."""
+    """Check `count` distinct graphs. They depend on the seed, and not on the number of jobs."""
     total = Tally()
+    seeds = (f"{seed}/{number}" for number in range(_TRIES_PER_GRAPH * count))
+    idle: SimpleQueue[_Worker] = SimpleQueue()
+
+    def work(seed: str) -> Tally:
+        worker = idle.get()
+        try:
+            return worker.examine(seed, set(total.findings))
+        finally:
+            idle.put(worker)
+
     with tempfile.TemporaryDirectory() as scratch, ThreadPoolExecutor(jobs) as threads:
-        workers = [_Worker(plan, Path(scratch, str(job))) for job in range(jobs)]
-        seeds = (f"{seed}/{number}" for number in itertools.count())
-        idle = 0
-        while (left := count - len(total.graphs)) > 0 and idle < _MAX_IDLE_BATCHES:
-            # Each batch begins with the same few smallest graphs.
-            size = min(BATCH, left // jobs + 10)
-            known = set(total.findings)
-            for task in [threads.submit(w.run, next(seeds), size, known) for w in workers]:
-                total.add(task.result())
-            idle = idle + 1 if count - len(total.graphs) == left else 0
-        for worker in workers:
-            worker.pool.shutdown()
+        for job in range(jobs):
+            idle.put(_Worker(plan, Path(scratch, str(job))))
+        while batch := list(itertools.islice(seeds, count - len(total.graphs))):
+            for tally in threads.map(work, batch):
+                total.add(tally)
+        for _ in range(jobs):
+            idle.get().pool.shutdown()
     return total
 
 
@@ -45,20 +50,17 @@ class _Worker:
     def _start(self) -> None:
         self.pool = ProcessPoolExecutor(1, multiprocessing.get_context("spawn"))
 
-    def run(self, seed: str, count: int, known: set[str]) -> Tally:
-        with suppress(BrokenProcessPool):
-            return self.pool.submit(
-                Batch(self._plan, seed, count, known, self._pending).run
-            ).result()
-        self._start()
+    def examine(self, seed: str, known: set[str]) -> Tally:
+        try:
+            return self.pool.submit(examine, self._plan, seed, known, self._pending).result()
+        except BrokenProcessPool:
+            self._start()
         tally = Tally()
         if self._pending.exists():
-            outcome = Outcome(fault="crash: the process died or hung")
-            write_finding(
-                self._plan.folder, "crash", pickle.loads(self._pending.read_bytes()), outcome
-            )
+            case = pickle.loads(self._pending.read_bytes())
+            write_finding(self._plan.folder, "crash", case, Outcome(fault="crash: or a hang"))
             self._pending.unlink()
             tally.findings["crash"] += 1
         else:
-            tally.skipped["the runtime crashed or hung on a source, which cost a batch"] += 1
+            tally.skipped["the runtime crashed or hung on the source"] += 1
         return tally

@@ -38,6 +38,8 @@ class Outcome:
 
 def check(case: Case, on_start: Callable[[], object] = lambda: None) -> Outcome:
     """`on_start` is called once the source has run, so that a crash from then on is a finding."""
+    if not case.model.graph.output:
+        return Outcome(skipped="no node was written")
     try:
         onnx.checker.check_model(case.model, full_check=True)
         source = session(case.model)

@@ -1,21 +1,28 @@
-"""One batch of graphs in a worker: generating, checking, shrinking, and writing findings."""
+"""One graph in a worker: generating, checking, shrinking, and writing findings."""
 
 from __future__ import annotations
 
 import faulthandler
 import pickle
+import random
 import time
 from collections import Counter
+from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass, field, fields
+from functools import cache
 from pathlib import Path
+from typing import Any
 
 import hypothesis
 import onnx
+from hypothesis.database import InMemoryExampleDatabase
 
 from fuzzing.graphs.cases import Case
 from fuzzing.graphs.checks import Outcome, check, suspects
 from fuzzing.graphs.strategy import cases
+
+_CHOICE_BYTES = 8192
 
 
 @dataclass(frozen=True)
@@ -46,60 +53,66 @@ class _Found(Exception):
     """Makes hypothesis shrink."""
 
 
-class _Enough(BaseException):
-    """Ends a batch, since hypothesis catches all ordinary exceptions."""
+class _OutOfTime(BaseException):
+    """Ends the shrinking, since hypothesis catches all ordinary exceptions."""
 
 
-class Batch:
-    """It ends after `count` graphs, or when it has shrunk a finding of a new kind."""
+def examine(plan: Plan, seed: str, known: set[str], pending: Path) -> Tally:
+    """Check the graph of this seed, and write it down if it is a finding with a new title.
 
-    def __init__(self, plan: Plan, seed: str, count: int, known: set[str], pending: Path) -> None:
-        """`pending` holds the case that graphmill works on, in case the process dies of it."""
-        self._plan, self._seed, self._count = plan, seed, count
-        self._known, self._pending = known, pending
-        self._tally = Tally()
-        self._smallest: tuple[Case, Outcome] | None = None
-        self._deadline = 0.0
+    `pending` holds the case that graphmill works on, in case the process dies of it.
+    """
+    search = _search(plan, pending)
+    try:
+        return search.examine(seed, known)
+    finally:
+        faulthandler.cancel_dump_traceback_later()
 
-    def run(self) -> Tally:
-        @hypothesis.seed(self._seed)
+
+class _Search:
+    def __init__(self, plan: Plan, pending: Path) -> None:
+        self._plan, self._pending = plan, pending
+        self._visit: Callable[[Case], bool] = self._count
+
         @hypothesis.settings(
-            max_examples=10 * self._count,
-            database=None,
+            database=InMemoryExampleDatabase(),
             deadline=None,
-            phases=[hypothesis.Phase.generate, hypothesis.Phase.shrink],
+            phases=[hypothesis.Phase.reuse, hypothesis.Phase.shrink],
             suppress_health_check=list(hypothesis.HealthCheck),
             report_multiple_bugs=False,
             verbosity=hypothesis.Verbosity.quiet,
         )
-        @hypothesis.given(cases(self._plan.focus))
-        def search(case: Case) -> None:
-            faulthandler.dump_traceback_later(self._plan.hang_seconds, exit=True)
-            is_found = self._shrink(case) if self._smallest else self._explore(case)
-            self._pending.unlink(missing_ok=True)
-            if is_found:
+        @hypothesis.given(cases(plan.focus))
+        def test(case: Case) -> None:
+            if self._visit(case):
                 raise _Found
 
+        self._test: Any = test
+
+    def examine(self, seed: str, known: set[str]) -> Tally:
+        self._tally, self._known, self._visit = Tally(), known, self._count
         faulthandler.dump_traceback_later(self._plan.hang_seconds, exit=True)
-        with suppress(_Found, _Enough, hypothesis.errors.Flaky):
-            search()
-        if self._smallest:
-            case, outcome = self._smallest
-            write_finding(self._plan.folder, _title(case, outcome), case, outcome)
-        faulthandler.cancel_dump_traceback_later()
-        self._pending.unlink(missing_ok=True)
+        try:
+            # Left to itself, hypothesis follows each new graph with five that are nearly the same.
+            self._test.hypothesis.fuzz_one_input(random.Random(seed).randbytes(_CHOICE_BYTES))
+        except _Found:
+            self._deadline = time.monotonic() + self._plan.shrink_seconds
+            self._visit = self._shrink
+            with suppress(_Found, _OutOfTime, hypothesis.errors.Flaky):
+                self._test()
+            write_finding(self._plan.folder, _title(*self._smallest), *self._smallest)
+            _search.cache_clear()  # Its database holds this finding.
         return self._tally
 
     def _check(self, case: Case) -> Outcome:
-        return check(case, lambda: self._pending.write_bytes(pickle.dumps(case)))
+        faulthandler.dump_traceback_later(self._plan.hang_seconds, exit=True)
+        outcome = check(case, lambda: self._pending.write_bytes(pickle.dumps(case)))
+        self._pending.unlink(missing_ok=True)
+        return outcome
 
-    def _explore(self, case: Case) -> bool:
+    def _count(self, case: Case) -> bool:
         tally = self._tally
-        if len(tally.graphs) >= self._count:
-            raise _Enough
         tally.motifs.update(case.motifs)
-        if case.digest() in tally.graphs or not case.model.graph.output:
-            return False
         outcome = self._check(case)
         if outcome.skipped:
             tally.skipped[outcome.skipped] += 1
@@ -108,22 +121,21 @@ class Batch:
         tally.fired += outcome.fired
         tally.totals.update(nodes=len(case.model.graph.node), refused=int(outcome.refused))
         if outcome.fault:
-            title = _title(case, outcome)
-            tally.findings[title] += 1
-            if title not in self._known:
-                self._smallest = case, outcome
-                self._deadline = time.monotonic() + self._plan.shrink_seconds
-        return self._smallest is not None
+            tally.findings[_title(case, outcome)] += 1
+            self._smallest = case, outcome
+        return bool(tally.findings.keys() - self._known)
 
     def _shrink(self, case: Case) -> bool:
-        assert self._smallest
         if time.monotonic() > self._deadline:
-            raise _Enough
+            raise _OutOfTime
         smallest, first = self._smallest
         outcome = self._check(case)
         if outcome.kind == first.kind and case.model.ByteSize() <= smallest.model.ByteSize():
             self._smallest = case, outcome
         return outcome.kind == first.kind
+
+
+_search = cache(_Search)
 
 
 def _title(case: Case, outcome: Outcome) -> str:

@@ -37,7 +37,9 @@ def condition(g: Builder) -> Value:
 
 def next_state(g: Builder, state: Value) -> Value:
     step = g.pick(g.Identity, g.Relu, g.Neg, lambda x: x * 0.5 + g.value(x.dtype, shape=x.shape))
-    return step(state)
+    if (result := step(state)).shape != state.shape:
+        raise Misfit("a state changes its shape")
+    return result
 
 
 def read_some(g: Builder, results: list[Value]) -> Value:
@@ -53,10 +55,10 @@ def branches(g: Builder) -> Value:
     flag, x = condition(g), g.value()
     with g.body() as first:
         result = own(g, first, anything(g))
-        one = first.graph([], [result, next_state(g, x)])
+        one = first.graph([], [result, next_state(g, x)], shapes=g.chance())
     with g.body() as second:
         other = g.Identity(g.value(result.dtype, shape=g.near(result.shape, [None] * result.rank)))
-        two = second.graph([], [other, next_state(g, x)])
+        two = second.graph([], [other, next_state(g, x)], shapes=g.chance())
     one, two = g.shuffled([one, two])
     return read_some(g, g.If(flag, then_branch=one, else_branch=two, outputs=2))
 
@@ -64,8 +66,10 @@ def branches(g: Builder) -> Value:
 @motif(weight=4)
 def loop(g: Builder) -> Value:
     starts = [g.value() for _ in range(g.integer(1, 2))]
-    trips = g.near(g.integer(0, 3), g.input_of(np.array(2), np.array(1)), -1)
-    flag = g.pick(True, None, True, False, g.input_of(np.array(True), np.array(True)))
+    trips = g.pick(1, 2, 3, 0, 2, 3, 5, None)
+    trips = g.input_of(np.array(2), np.array(1)) if trips is None else trips
+    flag = g.pick(True, None, True, None, False)
+    flag = g.input_of(np.array(True), np.array(True)) if g.chance(0.1) else flag
     with g.body() as body:
         index, going = g.parameter(*[np.array(0)] * 2), g.parameter(*[np.array(True)] * 2)
         states = [g.parameter(*start.samples) for start in starts]
@@ -74,7 +78,14 @@ def loop(g: Builder) -> Value:
         if starts[0].shape == starts[-1].shape and g.chance(0.3):
             updated.reverse()
         scans = [own(g, body, g.pick(anything, lambda _: index)(g)) for _ in range(g.integer(0, 2))]
-        graph = body.graph([index, going, *states], [goes_on, *updated, *scans])
+    if goes_on.shape:
+        raise Misfit("the condition is no scalar")
+    # Without an iteration, the shape of a scan output is whatever the runtime happens to infer.
+    is_idle = flag is False or trips == 0
+    if is_idle and any(isinstance(dim, str) for value in scans for dim in value.shape):
+        raise Misfit("the shape of an empty scan output is open")
+    outputs = [goes_on, *updated, *scans]
+    graph = body.graph([index, going, *states], outputs, shapes=is_idle or g.chance())
     graph.input[0].CopyFrom(index.info([]))
     graph.input[1].CopyFrom(going.info([]))
     return read_some(g, g.Loop(trips, flag, *starts, body=graph, outputs=len(starts + scans)))
@@ -91,7 +102,7 @@ def scan(g: Builder) -> Value:
         state = g.parameter(*start.samples)
         item = g.parameter(*(sample.take(0, axis) for sample in sequence.samples))
         scanned = own(g, body, anything(g) if g.chance() else next_state(g, item))
-        graph = body.graph([state, item], [next_state(g, state), scanned])
+        graph = body.graph([state, item], [next_state(g, state), scanned], shapes=g.chance())
     settings = {
         "scan_input_axes": [axis],
         "scan_input_directions": g.pick(None, [1]),
