@@ -17,8 +17,8 @@ from operator_judge import (
     is_evaluated,
     runnable,
 )
-from trap_judge import Fault
 
+from fuzzing.judge import Fault
 from graphmill import ModelError, optimize_model
 
 pytestmark = pytest.mark.slow

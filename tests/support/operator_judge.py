@@ -12,7 +12,8 @@ from itertools import chain
 import numpy as np
 import onnx
 from onnx.reference import ReferenceEvaluator
-from trap_judge import (
+
+from fuzzing.judge import (
     HALF_RTOL,
     Fault,
     blame,
