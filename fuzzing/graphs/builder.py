@@ -59,6 +59,8 @@ class Builder(Draws):
         self.by_name: dict[str, Value] = {}
         self.enabled: list[str] = []
         """The rules and passes that the graph is optimized with, besides the default ones."""
+        self.options: dict[str, Any] = {}
+        """Its other options."""
         self._scopes = [self.main]
         self._domains = {"": opset}
         self._dims: dict[tuple[int, ...], str] = {}
@@ -194,6 +196,13 @@ class Builder(Draws):
         if len(self._scopes) == 1 and not is_exotic(value.dtype) and value not in self.taps:
             self.taps.append(value)
         return value
+
+    def read_some(self, results: Sequence[Value]) -> Value:
+        """One of a node's results. Some of the others stay unused."""
+        kept = self.some(results)
+        for result in results:
+            result.is_read = result not in kept
+        return kept[0]
 
     def _new(self, prefix: str, dtype: np.dtype[Any], samples: tuple[Any, ...]) -> Value:
         value = Value(self, f"{prefix}{next(self._numbers)}", dtype, samples)

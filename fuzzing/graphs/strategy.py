@@ -63,9 +63,11 @@ def _output(g: Builder, value: Value) -> onnx.ValueInfoProto:
 
 
 def _options(g: Builder) -> dict[str, Any]:
-    options: dict[str, Any] = {}
+    options = g.options
     if g.enabled:
         options["enable"] = sorted(set(g.enabled))
-    if g.chance(0.2):
-        options["opset"] = g.pick(*TARGETS)
+    if g.chance(0.15) and "max_ir_version" not in options:
+        options.setdefault("opset", g.pick(*TARGETS))
+    if "opset" in options:
+        options.pop("max_ir_version", None)  # Most pairs of the two contradict each other.
     return options

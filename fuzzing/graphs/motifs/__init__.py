@@ -27,25 +27,33 @@ class Motif:
     opsets: range
     enable: Sequence[str]
     weight: int
+    converts: bool
 
     def __call__(self, g: Builder) -> Value | None:
         if self.enable and not g.chance(0.2):
             g.enabled.append(g.pick(*self.enable))
+        if self.converts and not g.chance(0.1):
+            g.options["opset"] = g.pick(*TARGETS)
         return self.write(g)
 
 
 def motif(
-    since: int = TARGETS[0], until: int = TARGETS[-1], enable: Sequence[str] = (), weight: int = 1
+    since: int = TARGETS[0],
+    until: int = TARGETS[-1],
+    enable: Sequence[str] = (),
+    weight: int = 1,
+    converts: bool = False,
 ) -> Callable[[Writer], Writer]:
     """Register a motif for these opsets.
 
     Most graphs that hold it are optimized with one of `enable`, which are rules or passes that
     are off by default. `weight` makes it more frequent, for a motif with many variants.
+    With `converts`, most of them are converted to another opset.
     """
 
     def register(write: Writer) -> Writer:
         name = f"{write.__module__.rpartition('.')[2]}.{write.__name__}"
-        _motifs.append(Motif(name, write, range(since, until + 1), enable, weight))
+        _motifs.append(Motif(name, write, range(since, until + 1), enable, weight, converts))
         return write
 
     return register

@@ -42,14 +42,6 @@ def next_state(g: Builder, state: Value) -> Value:
     return result
 
 
-def read_some(g: Builder, results: list[Value]) -> Value:
-    """The others stay unused."""
-    kept = g.some(results)
-    for result in results:
-        result.is_read = result not in kept
-    return kept[0]
-
-
 @motif(weight=4)
 def branches(g: Builder) -> Value:
     flag, x = condition(g), g.value()
@@ -60,7 +52,7 @@ def branches(g: Builder) -> Value:
         other = g.Identity(g.value(result.dtype, shape=g.near(result.shape, [None] * result.rank)))
         two = second.graph([], [other, next_state(g, x)], shapes=g.chance())
     one, two = g.shuffled([one, two])
-    return read_some(g, g.If(flag, then_branch=one, else_branch=two, outputs=2))
+    return g.read_some(g.If(flag, then_branch=one, else_branch=two, outputs=2))
 
 
 @motif(weight=4)
@@ -88,7 +80,7 @@ def loop(g: Builder) -> Value:
     graph = body.graph([index, going, *states], outputs, shapes=is_idle or g.chance())
     graph.input[0].CopyFrom(index.info([]))
     graph.input[1].CopyFrom(going.info([]))
-    return read_some(g, g.Loop(trips, flag, *starts, body=graph, outputs=len(starts + scans)))
+    return g.read_some(g.Loop(trips, flag, *starts, body=graph, outputs=len(starts + scans)))
 
 
 @motif(since=9, weight=3)
@@ -109,8 +101,8 @@ def scan(g: Builder) -> Value:
         "scan_output_axes": g.pick(None, [g.integer(0, scanned.rank)]),
         "scan_output_directions": g.pick(None, [1]),
     }
-    return read_some(
-        g, g.Scan(start, sequence, body=graph, num_scan_inputs=1, outputs=2, **settings)
+    return g.read_some(
+        g.Scan(start, sequence, body=graph, num_scan_inputs=1, outputs=2, **settings)
     )
 
 
