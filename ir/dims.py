@@ -122,6 +122,11 @@ def is_unwieldy(dim: Dim) -> bool:
     )
 
 
+def sum_of(sizes: Iterable[Dim]) -> Dim:
+    """In one step, where `sum` would copy all terms for each."""
+    return _polynomial(term for size in sizes for term in _terms(size))
+
+
 def product(sizes: Iterable[Dim]) -> Dim:
     total: Dim = 1
     for size in sizes:

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
-from dataclasses import replace
 
 from graphmill.ir.ledger import active_ledger
 from graphmill.ir.node import Node
@@ -11,6 +10,8 @@ from graphmill.ir.value import Const, Value
 
 PROTECTIVE_MARKS = ("keep_precision", "no_fold")
 """Marks that a node hands on to whatever replaces it."""
+MAX_SOURCES = 256
+"""A node lists no more, since each rewrite along a chain copies the list."""
 MARKUP = "markup"
 """The mark of the low-precision pipeline. It describes ports, so only an equal operator gets it."""
 
@@ -46,17 +47,9 @@ def substitute(pairs: Sequence[tuple[Value, Value]], *, by: str, exact: bool = T
             ledger.substituting(old, new, by, exact=exact)
         for user, slot in list(old.uses):
             if user is not new.producer:
-                _reroute(user, slot, old, new)
+                user.reroute(slot, old, new)
         if old.is_output:
             _take_output(old, _copy(old, new, by) if needs_copy(old, new) else new)
-
-
-def _reroute(user: Node, slot: int, old: Value, new: Value) -> None:
-    del old.uses[user, slot]
-    new.uses[user, slot] = None
-    user.inputs = (*user.inputs[:slot], new, *user.inputs[slot + 1 :])
-    if new.type != old.type or isinstance(new, Const):
-        user.mark_stale()
 
 
 def _copy(old: Value, new: Value, by: str) -> Value:
@@ -74,9 +67,7 @@ def _take_output(old: Value, new: Value) -> None:
     new.name, new.declared = old.name, None
     old.name = old.graph.fresh_name(old.name)
     for graph in dict.fromkeys(old.output_of):
-        graph.set_outputs(
-            replace(port, value=new) if port.value is old else port for port in graph.output_ports
-        )
+        graph.swap_output(old, new)
 
 
 def inherit(node: Node, replaced: Iterable[Node], by: str) -> None:
@@ -90,7 +81,7 @@ def inherit(node: Node, replaced: Iterable[Node], by: str) -> None:
         node.marks |= {key: old.marks[key] for key in PROTECTIVE_MARKS if key in old.marks}
         if MARKUP in old.marks and old.op == node.op:
             node.marks[MARKUP] = old.marks[MARKUP]
-    node.sources, node.rules = tuple(sources), tuple(rules | {by: None})
+    node.sources, node.rules = tuple(sources)[:MAX_SOURCES], tuple(rules | {by: None})
 
 
 def remove_dead(nodes: Iterable[Node]) -> list[Value]:

@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import heapq
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
+from functools import cached_property
 from typing import Any, Protocol
 
 from graphmill.ir import editing
@@ -48,11 +49,13 @@ class Graph:
         self.owner: Node | None = None
         """The If, Loop or Scan whose body this is."""
         self.input_ports: tuple[Port, ...] = ()
-        self.output_ports: tuple[Port, ...] = ()
         self.initializers: dict[Value, None] = {}
         """Constants and sparse initializers. One that a caller may replace is an input instead."""
         self.has_history = True
         """False from `forget_history` on, which need not be repeated until a pass edits."""
+        self._ports: list[Port] = []
+        self._slots: dict[Value, list[int]] = {}
+        """Where each output stands in `_ports`."""
         self._first: Node | None = None
         self._last: Node | None = None
         self._count = 0
@@ -72,6 +75,17 @@ class Graph:
     @property
     def outputs(self) -> list[Value]:
         return [port.value for port in self.output_ports]
+
+    @cached_property
+    def output_ports(self) -> tuple[Port, ...]:
+        return tuple(self._ports)
+
+    @property
+    def first(self) -> Node | None:
+        return self._first
+
+    def ports_of(self, output: Value) -> list[Port]:
+        return [self._ports[slot] for slot in self._slots.get(output, ())]
 
     def nodes(self) -> list[Node]:
         """This graph's own nodes as they are now. Check `is_live` after removing later ones."""
@@ -107,11 +121,27 @@ class Graph:
         self.mark_stale()
 
     def set_outputs(self, ports: Iterable[Port]) -> None:
-        for port in self.output_ports:
+        for port in self._ports:
             port.value.output_of.remove(self)
-        self.output_ports = tuple(ports)
-        for port in self.output_ports:
-            port.value.output_of.append(self)
+        self._ports, self._slots = list(ports), {}
+        for slot, port in enumerate(self._ports):
+            self._place_output(port, slot)
+        self._outputs_changed()
+
+    def swap_output(self, old: Value, new: Value) -> None:
+        """Costs the same however many outputs there are."""
+        for slot in self._slots.pop(old):
+            old.output_of.remove(self)
+            self._place_output(replace(self._ports[slot], value=new), slot)
+        self._outputs_changed()
+
+    def _place_output(self, port: Port, slot: int) -> None:
+        self._ports[slot] = port
+        self._slots.setdefault(port.value, []).append(slot)
+        port.value.output_of.append(self)
+
+    def _outputs_changed(self) -> None:
+        vars(self).pop("output_ports", None)
         self.mark_stale()
 
     def mark_stale(self) -> None:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Hashable, Iterable, Iterator, Mapping, Sequence
+from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
 from graphmill.ir.attributes import Attr, AttrKind, Attrs, AttrValue
@@ -14,6 +15,8 @@ from graphmill.ir.value import Const, Marks, Value
 
 if TYPE_CHECKING:
     from graphmill.ir.graph import Graph
+
+_WIDE = 64
 
 
 class Node:
@@ -36,8 +39,9 @@ class Node:
         self.op = operator_name(domain, op_type, graph.header.opset)
         """`Relu` for a standard operator, `domain::Name` for any other; see `operator_name`."""
         self.name = name
-        self.inputs: tuple[Value | None, ...] = tuple(inputs)
-        """None is an optional input that is left out."""
+        self.inputs = tuple(inputs)
+        self._draft: list[Value | None] = []
+        """The inputs of a wide node, from a `reroute` until they are next read."""
         self.overload = ""
         self.doc = ""
         self.metadata: dict[str, str] = {}
@@ -63,6 +67,12 @@ class Node:
     def __repr__(self) -> str:
         inputs = ", ".join(value.name if value else "" for value in self.inputs)
         return f"{', '.join(value.name for value in self.outputs)} = {self.op}({inputs})"
+
+    @cached_property
+    def inputs(self) -> tuple[Value | None, ...]:
+        """None is an optional input that is left out."""
+        inputs, self._draft = tuple(self._draft), []
+        return inputs
 
     @property
     def label(self) -> str:
@@ -174,7 +184,7 @@ class Node:
             if ledger := active_ledger():
                 ledger.rewiring(self, inputs)
             self.unlink_inputs()
-        self.inputs = inputs
+        self.inputs, self._draft = inputs, []
         if self.is_live:
             self.link_inputs()
         self.mark_stale()
@@ -183,6 +193,20 @@ class Node:
         inputs = [*self.inputs, *[None] * (slot + 1 - len(self.inputs))]
         inputs[slot] = value
         self.set_inputs(inputs)
+
+    def reroute(self, slot: int, old: Value, new: Value) -> None:
+        """Read an equal value in this slot. Costs the same however many inputs there are."""
+        del old.uses[self, slot]
+        new.uses[self, slot] = None
+        if not self._draft and len(self.inputs) > _WIDE:
+            self._draft = list(self.inputs)
+            del self.inputs
+        if self._draft:
+            self._draft[slot] = new
+        else:
+            self.inputs = (*self.inputs[:slot], new, *self.inputs[slot + 1 :])
+        if new.type != old.type or isinstance(new, Const):
+            self.mark_stale()
 
     def set_outputs(self, outputs: Iterable[Value]) -> None:
         self.outputs = tuple(outputs)

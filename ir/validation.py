@@ -152,7 +152,7 @@ class _Walk:
             if user not in self._nodes or user.input(slot) is not value:
                 self._blame(user, f'is among the users of "{value.name}", but does not read it')
         for graph in value.output_of:
-            if all(port.value is not value for port in graph.output_ports):
+            if not graph.ports_of(value):
                 self._faults.append(f'"{value.name}" takes itself for an output, but is none')
 
 

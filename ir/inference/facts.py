@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from bisect import bisect_left
 from collections.abc import Callable, Mapping
 from dataclasses import replace
 
@@ -13,12 +14,20 @@ from graphmill.ir.types import Type
 EQUAL_SIZES = "equal_sizes"
 """The mark that gives, for some symbols, the simpler size that each has to equal."""
 POSITIVE_SIZES = "positive_sizes"
-"""The mark that lists sizes at which 0 makes the model fail."""
+"""The mark that lists sizes at which 0 makes the model fail. It is sorted."""
+_MAX_DEPTH = 16
+"""Of symbols that stand for others in turn."""
 
 
 def is_never_empty(dim: Dim, header: Header) -> bool:
     """Whether this size is positive on every run that succeeds."""
-    return is_positive_given(dim, header.marks.get(POSITIVE_SIZES, ()).__contains__)
+    listed = header.marks.get(POSITIVE_SIZES, [])
+
+    def is_listed(text: str) -> bool:
+        place = bisect_left(listed, text)
+        return text in listed[place : place + 1]
+
+    return is_positive_given(dim, is_listed)
 
 
 def is_positive_given(dim: Dim, is_listed: Callable[[str], bool]) -> bool:
@@ -36,16 +45,23 @@ def is_positive_given(dim: Dim, is_listed: Callable[[str], bool]) -> bool:
     )
 
 
-def simplest(dim: Dim, equal: Mapping[str, str]) -> Dim:
+def simplest(dim: Dim, equal: Mapping[str, str], depth: int = _MAX_DEPTH) -> Dim:
     """The size with each symbol replaced by the one that it has to equal."""
-    if isinstance(dim, int) or not any(name in equal for names, _ in dim.terms for name in names):
+    if isinstance(dim, int) or not depth:
+        return dim
+    if not any(name in equal for names, _ in dim.terms for name in names):
         return dim
     total: Dim = 0
     for names, factor in dim.terms:
         term: Dim = factor
         for name in names:
             other = equal.get(name)
-            term *= dims.symbol(name) if other is None else simplest(dims.parse_dim(other), equal)
+            if other is None:
+                term *= dims.symbol(name)
+            else:
+                term *= simplest(dims.parse_dim(other), equal, depth - 1)
+            if dims.is_unwieldy(term):
+                return dim
         total += term
     return total
 

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import re
-from itertools import count
 from typing import TYPE_CHECKING
 
 from graphmill.ir.dims import Dim, symbol
@@ -23,7 +22,7 @@ def type_inputs(model: Graph) -> None:
     """Each dynamic size gets a symbol of its own, since the runtime ignores equal names."""
     equal = set(model.header.marks.get("equal_dims", ()))
     shared: dict[str, Dim] = {}
-    taken: set[str] = set()
+    taken: dict[str, int] = {}
 
     def size(dim: int | str | None, place: str) -> Dim:
         if isinstance(dim, int) and dim >= 0 and IGNORE_INPUT_SIZES not in model.header.marks:
@@ -46,13 +45,14 @@ def type_inputs(model: Graph) -> None:
             value.type = Type(declared.dtype, shape)
 
 
-def _new_symbol(hint: str, taken: set[str]) -> Dim:
+def _new_symbol(hint: str, taken: dict[str, int]) -> Dim:
+    """`taken` holds for each name the last suffix that was tried on it."""
     stem = re.sub("[^A-Za-z0-9]+", "_", hint)[-_MAX_NAME:].strip("_")
     name = stem = stem if stem[0].isalpha() else f"dim_{stem}"
-    suffixes = count(2)
     while name in taken:
-        name = f"{stem}_{next(suffixes)}"
-    taken.add(name)
+        taken[stem] += 1
+        name = f"{stem}_{taken[stem]}"
+    taken[name] = 1
     return symbol(name)
 
 
@@ -62,8 +62,8 @@ def without_shape(declared: Declared | None) -> Type:
 
 def declared_type(value: Value) -> Type:
     """The element type and containers that the file gives a node's output, if any."""
-    ports = [port for graph in value.output_of for port in graph.output_ports]
-    hints = [value.declared, *(port.declared for port in ports if port.value is value)]
+    ports = [port for graph in value.output_of for port in graph.ports_of(value)]
+    hints = [value.declared, *(port.declared for port in ports)]
     return without_shape(next((hint for hint in hints if hint and hint.dtype), None))
 
 

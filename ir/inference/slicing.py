@@ -126,7 +126,7 @@ def concat(node: Node, *inputs: Type) -> Type:
 
     def size(index: int, sizes: Sequence[Dim]) -> Dim:
         if index == axis:
-            return dims.bounded(sum(sizes)) if complete else OPEN
+            return dims.bounded(dims.sum_of(sizes)) if complete else OPEN
         if complete and sizes.count(sizes[0]) == len(sizes):
             return sizes[0]
         return same_size(*[shape[index] for shape in binding]) if binding else OPEN

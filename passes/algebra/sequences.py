@@ -56,9 +56,11 @@ def eliminate_sequence_split(
 
 def _items(last: Node) -> list[Value]:
     """The tensors of the sequence that a node makes."""
-    edits = []
+    edits: list[Node] = []
     node: Node | None = last
     while node and node.op in _EDITS:
+        if len(edits) == _MAX_PIECES:
+            raise Decline("the sequence is too long")
         edits.append(node)
         node = node.operands[0].producer
     if node is None or node.op not in _STARTS or node.graph is not last.graph:

@@ -2,9 +2,12 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections import deque
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from functools import cached_property
-from itertools import permutations
+from heapq import heappop, heappush
+from itertools import islice
 
 import numpy as np
 
@@ -13,12 +16,14 @@ from graphmill.ir.builder import Builder
 from graphmill.ir.dims import static
 from graphmill.ir.editing import inherit
 from graphmill.ir.graph import Author
+from graphmill.passes import PassRefused
 from graphmill.passes.batching import layers
-from graphmill.passes.batching.batch import followed
-from graphmill.passes.batching.freeing import RULES
-from graphmill.passes.batching.trail import Place
+from graphmill.passes.batching.freeing import RULES, step
+from graphmill.passes.batching.trail import Place, Trail
 
 _EXPAND_OPSET, _RANGE_OPSET = 8, 11
+_HORIZON = 100
+"""How many nodes after an Expand are asked what its sizes have to equal."""
 
 
 class Expansions:
@@ -26,6 +31,7 @@ class Expansions:
 
     def __init__(self, model: Graph, by: Author) -> None:
         self._model, self._by = model, by
+        self._positions = {node: position for position, node in enumerate(model.nodes())}
 
     def free(self, node: Node) -> bool:
         if node.op == "Expand":
@@ -93,22 +99,42 @@ class Expansions:
         return True
 
     @cached_property
-    def _labels(self) -> dict[tuple[Value, int], dict[Value, Place]]:
-        return {
-            (value, axis): followed(self._model, {value: axis}).places
-            for value in self._model.inputs
-            for axis, size in enumerate(value.shape or ())
-            if size != 0
-        }
+    def _labels(self) -> dict[tuple[Value, Place], tuple[Value, int]]:
+        """For each axis that comes from the inputs, the first input and its axis."""
+        labels: dict[tuple[Value, Place], tuple[Value, int]] = {}
+        for value in self._model.inputs:
+            for axis in (axis for axis, size in enumerate(value.shape or ()) if size != 0):
+                trail = _trail_from(value, axis)
+                deque(self._reached(trail), maxlen=0)
+                for place in trail.places.items():
+                    labels.setdefault(place, (value, axis))
+        return labels
 
     def _origin(self, value: Value, axis: int) -> tuple[Value, int] | None:
         """The input and its axis that some later node needs this axis to equal."""
-        own = followed(self._model, {value: axis + (value.rank or 0)}).places
-        for partner, place in _partners(own):
-            for label, places in self._labels.items():
-                if places.get(partner) == place:
+        trail = _trail_from(value, axis + (value.rank or 0))
+        for node in islice(self._reached(trail), _HORIZON):
+            for partner in _partners(node, trail.places):
+                if label := self._labels.get(partner):
                     return label
         return None
+
+    def _reached(self, trail: Trail) -> Iterator[Node]:
+        """Follow the trail through the nodes that read it, in the graph's order."""
+        queue: list[tuple[int, Node]] = []
+        seen: set[Node] = set()
+        values: Sequence[Value] = list(trail.places)
+        while True:
+            for user in (u for value in values if value in trail.places for u in value.users):
+                if user not in seen and user in self._positions:
+                    seen.add(user)
+                    heappush(queue, (self._positions[user], user))
+            if not queue:
+                return
+            yield (node := heappop(queue)[1])
+            with suppress(PassRefused):
+                step(trail, node)
+            values = node.outputs
 
     def _set(self, builder: Builder, node: Node, slot: int, new: Value) -> None:
         for staged in builder.commit([new], before=node, hint="sizes"):
@@ -119,14 +145,18 @@ class Expansions:
             old.graph.initializers.pop(old, None)
 
 
-def _partners(places: dict[Value, Place]) -> Iterator[tuple[Value, Place]]:
+def _trail_from(value: Value, axis: int) -> Trail:
+    return Trail((value.shape or ())[axis], places={value: Place(axis)})
+
+
+def _partners(node: Node, places: dict[Value, Place]) -> Iterator[tuple[Value, Place]]:
     """Other operands, each with an axis that must be as long as the followed one."""
-    for node in dict.fromkeys(user for value in places for user in value.users):
-        is_concat = node.op == "Concat"
-        if not is_concat and RULES.get(node.op) is not layers.elementwise:
-            continue
-        for own, other in permutations(node.operands, 2):
-            if own not in places or places[own].is_merged or not own.shape or not other.shape:
+    is_concat = node.op == "Concat"
+    if not is_concat and RULES.get(node.op) is not layers.elementwise:
+        return
+    for own in (value for value in node.operands if value in places):
+        for other in node.operands:
+            if other is own or places[own].is_merged or not own.shape or not other.shape:
                 continue
             axis, size = places[own].axis, own.shape[places[own].axis]
             aligned = axis + len(other.shape) - len(own.shape)

@@ -3,13 +3,16 @@
 from __future__ import annotations
 
 from collections import Counter, defaultdict
-from collections.abc import Mapping
+from collections.abc import Hashable, Mapping
 from dataclasses import replace
 from functools import cached_property
+from typing import TypeAlias
 
 from graphmill.ir import Const, DType, Graph, Node, Tensor, Value
 from graphmill.passes.framework.base import PassBase
 from graphmill.passes.framework.context import FREE_GROWTH
+
+_Kind: TypeAlias = tuple[DType, tuple[int, ...]]
 
 
 class Constants:
@@ -18,18 +21,29 @@ class Constants:
     def __init__(self, model: Graph, author: PassBase) -> None:
         self._model = model
         self._author = author
-        self._large: dict[tuple[DType, tuple[int, ...]], list[Const]] = defaultdict(list)
+        self._large: dict[_Kind, list[Const]] = defaultdict(list)
+        self._unread: dict[_Kind, list[Const]] = defaultdict(list)
+        """A constant is hashed only once a result of its type and shape is looked up."""
+        self._by_content: dict[Hashable, list[Const]] = defaultdict(list)
         for value in model.initializers:
             if isinstance(value, Const):
                 self._index(value)
 
-    def alike(self, dtype: DType, shape: tuple[int, ...]) -> list[Const]:
-        """The large initializers of this type and shape."""
-        return [value for value in self._large[dtype, shape] if value in self._model.initializers]
+    def has_alike(self, dtype: DType, shape: tuple[int, ...]) -> bool:
+        """Whether there is a large initializer of this type and shape."""
+        alike = self._large[dtype, shape]
+        while alike and alike[-1] not in self._model.initializers:
+            alike.pop()
+        return bool(alike)
 
     def equal_to(self, tensor: Tensor) -> Const | None:
-        alike = self.alike(tensor.dtype, tensor.shape)
-        return next((value for value in alike if value.tensor.key() == tensor.key()), None)
+        if not self.has_alike(tensor.dtype, tensor.shape):
+            return None
+        held = self._model.initializers
+        for value in self._unread.pop((tensor.dtype, tensor.shape), ()):
+            if value in held:
+                self._by_content[value.tensor.key()].append(value)
+        return next((value for value in self._by_content[tensor.key()] if value in held), None)
 
     def hoist(self, node: Node, value: Const) -> None:
         """Turn a Constant node into an initializer. Its users keep the value, and stay inferred."""
@@ -104,6 +118,7 @@ class Constants:
     def _index(self, value: Const) -> None:
         if value.tensor.nbytes > FREE_GROWTH:
             self._large[value.dtype, value.shape].append(value)
+            self._unread[value.dtype, value.shape].append(value)
 
 
 def _dequantizes_in_body(node: Node) -> bool:

@@ -14,6 +14,8 @@ from graphmill.passes.framework.context import FREE_GROWTH, PassContext
 OVER_BUDGET = "the model would grow"
 MAX_FILL_BYTES = 4096
 """A larger tensor of one repeated number stays a node, which rules can make a scalar operand."""
+_MAX_CONE = 128
+"""The waiting nodes that one node may need, unless its whole region folds with it."""
 
 
 class Regions:
@@ -39,7 +41,7 @@ class Regions:
         sizes = [size_of(value) for value in node.outputs if value.name]
         # Its users need the size of a result that only computing tells, so that cannot wait.
         if None in sizes or max(size_of(value) or 0 for value in _used([node])) <= FREE_GROWTH:
-            self.fold([node])
+            self._fold([node], _MAX_CONE)
             return True
         self._waiting[node] = len(self._waiting)
         return False
@@ -49,19 +51,20 @@ class Regions:
         changed = False
         for region in sorted(self._connected(), key=self._cost_per_node):
             # Failing the whole, each node is tried with what it needs, the last ones first.
-            for exits in (self._exits(region), *([node] for node in reversed(region))):
+            singles = (([node], _MAX_CONE) for node in reversed(region))
+            for exits, most in ((self._exits(region), len(region)), *singles):
                 if exits and all(node.is_live for node in exits):
                     try:
-                        self.fold(exits)
+                        self._fold(exits, most)
                         changed = True
                     except CannotFold as reason:
                         declined.update(dict.fromkeys(exits, str(reason)))
         self._waiting.clear()
         return changed
 
-    def fold(self, exits: Sequence[Node]) -> None:
+    def _fold(self, exits: Sequence[Node], most: int) -> None:
         """Replace all these nodes by their results, or none."""
-        cone, values = self._cone(exits), _used(exits)
+        cone, values = self._cone(exits, most), _used(exits)
         freed = _freed(cone, exits)
         self._check_growth(self._least_added(values), freed)
         self._calculator.compute(cone)
@@ -85,7 +88,7 @@ class Regions:
         sizes: dict[Hashable, int] = {}
         for value in values:
             size, shape = size_of(value) or 0, static(value.shape) or ()
-            may_exist = size <= MAX_HELD_BYTES and self._constants.alike(value.dtype, shape)
+            may_exist = size <= MAX_HELD_BYTES and self._constants.has_alike(value.dtype, shape)
             if size > FREE_GROWTH and not may_exist:
                 sizes[value.dtype, shape] = size
         return sum(sizes.values())
@@ -114,10 +117,12 @@ class Regions:
             )
         ]
 
-    def _cone(self, exits: Sequence[Node]) -> list[Node]:
+    def _cone(self, exits: Sequence[Node], most: int) -> list[Node]:
         """The nodes and all the waiting ones that they need, in topological order."""
         found, pending = dict.fromkeys(exits), list(exits)
         while pending:
+            if len(found) > most:
+                raise CannotFold("too slow to compute")
             for value in pending.pop().reads():
                 if not isinstance(value, Const) and value.producer and value.producer not in found:
                     found[value.producer] = None

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import re
+from collections.abc import Iterator
 from dataclasses import replace
 
 from graphmill.ir import Const, Dim, Node, Type, Value, editing
@@ -60,13 +61,26 @@ class Change:
 
     def _find_dead(self) -> dict[Node, None]:
         dead: dict[Node, None] = {}
+        needs: dict[Node, Iterator[bool]] = {}
         pending = [old.producer for old in self._pairs]
         while pending:
             node = pending.pop()
-            if node and node not in dead and all(self._dies(v, dead) for v in node.outputs):
+            if node is None or node in dead:
+                continue
+            if not next(needs.setdefault(node, self._is_needed(node, dead)), False):
                 dead[node] = None
                 pending += [value.producer for value in node.operands]
         return dead
+
+    def _is_needed(self, node: Node, dead: dict[Node, None]) -> Iterator[bool]:
+        """Ends once it is not. Each answer goes on from the user that the last one stopped at."""
+        for value in node.outputs:
+            if value not in self._pairs:
+                while value in self._kept or value.is_output:
+                    yield True
+                for user, _ in value.uses:
+                    while user not in dead:
+                        yield True
 
     def _dies(self, value: Value, dead: dict[Node, None]) -> bool:
         if value in self._pairs:

@@ -13,6 +13,7 @@ from graphmill.ir.builder import NotExpressible
 from graphmill.ir.inference import refresh_node, refresh_shapes
 from graphmill.passes.framework.change import Change
 from graphmill.passes.framework.context import PassContext
+from graphmill.passes.framework.effort import Effort
 from graphmill.passes.framework.errors import RuleError
 from graphmill.passes.framework.match import Decline, Match
 from graphmill.passes.framework.matcher import MatcherPass
@@ -33,11 +34,14 @@ class Driver:
         self._patterns = {op: tuple(r.pattern for r in own) for op, own in self._rules.items()}
         self._fired: list[str] = []
         self._limit = 0
+        self._efforts: dict[str, Effort] = defaultdict(Effort)
         self._unsorted: dict[Graph, None] = {}
         self._declines: list[tuple[str, str, Node]] = []
 
     def run(self, model: Graph, *, once: bool = False) -> bool:
-        self._limit = _FIRINGS_PER_NODE * sum(1 for _ in model.walk()) + _SPARE_FIRINGS
+        count = sum(1 for _ in model.walk())
+        self._limit = _FIRINGS_PER_NODE * count + _SPARE_FIRINGS
+        self._efforts = defaultdict(lambda: Effort(count))
         before = -1
         while before < len(self._fired):
             before = len(self._fired)
@@ -125,10 +129,12 @@ class Driver:
         return None
 
     def _stage(self, rule: MatcherPass, node: Node, binding: Binding) -> Change | str:
-        match = Match(node, binding, self._context)
+        match = Match(node, binding, self._context, self._efforts[rule.name])
         header = node.graph.header
         symbols = header.symbols
         try:
+            for inner in match.nodes[1:]:
+                match.survey(len(inner.inputs) + len(inner.outputs))
             with match.activate():
                 outcome = rule.rewrite(match)
             if not isinstance(outcome, Decline):

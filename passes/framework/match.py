@@ -11,6 +11,7 @@ from numpy.typing import ArrayLike, NDArray
 from graphmill.ir import Array, Const, DType, Node, Tensor, Value
 from graphmill.ir.builder import Builder
 from graphmill.passes.framework.context import PassContext
+from graphmill.passes.framework.effort import Effort
 from graphmill.passes.patterns.language import Binding, Captured
 
 Floats: TypeAlias = NDArray[np.float64]
@@ -34,8 +35,9 @@ def known_rank(value: Value) -> int:
 class Match(Builder):
     """What a rule stages reaches the graph only if the rule returns a value."""
 
-    def __init__(self, root: Node, binding: Binding, context: PassContext) -> None:
+    def __init__(self, root: Node, binding: Binding, context: PassContext, effort: Effort) -> None:
         super().__init__(root.graph)
+        self._effort = effort
         self.root = root
         self.nodes = list(dict.fromkeys(binding.nodes))
         """All that the pattern covers, the root first."""
@@ -62,6 +64,17 @@ class Match(Builder):
     def must_save(self, nodes: int) -> None:
         """Have the driver decline unless the graph loses this many nodes, counting all that die."""
         self.least_saving = nodes
+
+    def survey(self, width: int) -> None:
+        """Call before looking at so many neighbours. It declines once that has cost too much."""
+        if not self._effort.allows(width):
+            raise Decline("too many neighbours to look at")
+
+    def siblings(self) -> list[Node]:
+        """The nodes of the root's operator and graph that have its first input, itself too."""
+        root, uses = self.root, self.root.operands[0].uses
+        self.survey(len(uses))
+        return [n for n, slot in uses if slot == 0 and n.op == root.op and n.graph is root.graph]
 
     def must_fit(self, elements: int) -> None:
         """Call before making an array by a value's shape, which a tiny file can declare huge."""

@@ -14,7 +14,7 @@ class InitNodeInfo(ModelPass):
     """Make each node that has no provenance its own source.
 
     A node without a name goes by its operator and first output. Rewrites hand provenance on, so a
-    fused node lists all the nodes that it stands for.
+    fused node lists the nodes that it stands for, up to 256.
     """
 
     ledger: bool = False

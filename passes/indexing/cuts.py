@@ -15,6 +15,8 @@ from graphmill.passes import Decline, Match
 END = 2**63 - 1
 MAX_INDICES = 1 << 20
 """No rule reads or makes a larger table of indices."""
+_MAX_PARTS = 512
+"""Of a Split whose outputs are placed, each by the sizes of all before it."""
 
 
 class Cut(NamedTuple):
@@ -113,7 +115,7 @@ def part_of(value: Value) -> Part | None:
     if node.op == "Slice":
         cuts = cuts_of(node) or {}
         return Part(source, *next(iter(cuts.items()))) if len(cuts) == 1 else None
-    if any(output.rank != len(shape) for output in node.outputs):
+    if len(node.outputs) > _MAX_PARTS or any(part.rank != len(shape) for part in node.outputs):
         return None
     axis, index = node.attrs.int("axis") % len(shape), node.outputs.index(value)
     sizes = [(output.shape or ())[axis] for output in node.outputs[: index + 1]]
@@ -138,15 +140,6 @@ def behind_views(value: Value) -> Value:
     while node := value.produced_by(*VIEW_OPS):
         value = node.operands[0]
     return value
-
-
-def siblings(node: Node) -> list[Node]:
-    """The nodes of this one's operator and graph that have the same first input, itself too."""
-    return [
-        user
-        for user, slot in node.operands[0].uses
-        if slot == 0 and user.op == node.op and user.graph is node.graph
-    ]
 
 
 def axis_of(node: Node) -> int:

@@ -10,7 +10,6 @@ from graphmill.passes.indexing.cuts import (
     MAX_INDICES,
     axis_of,
     element_of,
-    siblings,
     without,
 )
 from graphmill.passes.layout.views import view
@@ -79,7 +78,7 @@ def gathers_to_split(m: Match, x: Value, index: Const) -> Value | Decline:
     axis, count = own[1], x.shape[own[1]]
     places = {
         node.output: element[2]
-        for node in siblings(m.root)
+        for node in m.siblings()
         if (element := element_of(node.output)) and element[1] == axis
     }
     if not isinstance(count, int) or count < 2 or len(set(places.values())) != count:

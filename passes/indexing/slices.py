@@ -1,5 +1,6 @@
 """Slices that take everything, repeat one another, follow one another or are a Split."""
 
+from bisect import bisect_left, bisect_right
 from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import pairwise
@@ -10,7 +11,7 @@ from graphmill.ir import Const, Dim, Node, Shape, Value
 from graphmill.ir.dims import is_nonnegative, static
 from graphmill.ir.inference.slicing import OPEN_ENDS
 from graphmill.passes import Composite, Decline, Match, MatcherPass, Step, op, p, register, rule
-from graphmill.passes.indexing.cuts import END, Cut, cuts_of, normalized, part_of, siblings, sliced
+from graphmill.passes.indexing.cuts import END, Cut, cuts_of, normalized, part_of, sliced
 
 SLICE = op.Slice(p.x, ...)
 
@@ -44,7 +45,7 @@ class SharedStridedSliceEraser(MatcherPass):
 
     def rewrite(self, match: Match) -> Value | Decline:
         root = match.root
-        others = [node for node in siblings(root) if node is not root]
+        others = [node for node in match.siblings() if node is not root]
         cuts = cuts_of(root) if others else None
         twins = [n for n in others if cuts_of(n) == cuts and not self.transformation_callback(n)]
         if not cuts or not twins:
@@ -67,17 +68,18 @@ class GroupedStridedSliceOptimizer(MatcherPass):
 
     def rewrite(self, match: Match) -> Value | Decline:
         root = match.root
-        nodes = [node for node in siblings(root) if not self.transformation_callback(node)]
+        nodes = [node for node in match.siblings() if not self.transformation_callback(node)]
         own = part_of(root.output) if len(nodes) > 1 else None
         if own is None or not isinstance(own.size, int) or own.source.elements is not None:
             return Decline("no Slices of data along one static axis")
         taken: dict[Value, range] = {}
+        distinct: list[range] = []
         for node in [root, *nodes]:
             part = part_of(node.output)
             places = part.places if part and part.axis == own.axis else None
-            if places and places.step == 1 and not any(_clash(places, r) for r in taken.values()):
+            if places and places.step == 1 and _take(places, distinct):
                 taken[node.output] = places
-        if root.output not in taken or len(distinct := set(taken.values())) < 2:
+        if root.output not in taken or len(distinct) < 2:
             return Decline("no disjoint Slices with step 1")
         if 2 * sum(map(len, distinct)) < own.size:
             return Decline("a Split would mostly copy gaps")
@@ -85,12 +87,17 @@ class GroupedStridedSliceOptimizer(MatcherPass):
         sizes = [stop - start for start, stop in pairwise(borders)]
         split = match.node_with_outputs(len(sizes), "Split", own.source, axis=own.axis, split=sizes)
         for value, places in taken.items():
-            match.replace(value, split.outputs[borders.index(places.start)])
+            match.replace(value, split.outputs[bisect_left(borders, places.start)])
         return match.replacements[root.output]
 
 
-def _clash(a: range, b: range) -> bool:
-    return a != b and a.start < b.stop and b.start < a.stop
+def _take(places: range, disjoint: list[range]) -> bool:
+    """Add to sorted ranges one that is among them or overlaps none."""
+    at = bisect_right(disjoint, places.start, key=lambda taken: taken.stop)
+    if at < len(disjoint) and disjoint[at].start < places.stop:
+        return disjoint[at] == places
+    disjoint.insert(at, places)
+    return True
 
 
 @register

@@ -249,7 +249,7 @@ def _cast(value: Value, dtype: DType, name: str, *, first: bool = False) -> Valu
     graph = value.graph
     node = Node(graph, "Cast", [value], outputs=[name], name=graph.fresh_name("Cast"))
     node.set_attr("to", int(dtype))
-    graph.insert(node, before=next(iter(graph.nodes()), None) if first else None)
+    graph.insert(node, before=graph.first if first else None)
     return node.output
 
 

@@ -87,7 +87,7 @@ class ReverseInputChannelsFusion(GraphRewrite):
         for value in [self._image(model, name) for name in self.inputs]:
             builder = Builder(model)
             reversal = builder.op.Gather(value, [2, 1, 0], axis=self.axis)
-            [node] = builder.commit([reversal], before=model.nodes()[0], hint=value.name)
+            [node] = builder.commit([reversal], before=model.first, hint=value.name)
             editing.inherit(node, [], self.name)
             editing.substitute([(value, reversal)], by=self.name)
         return super().run_on_model(model) or bool(self.inputs)

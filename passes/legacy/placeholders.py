@@ -91,7 +91,7 @@ class ChangePlaceholderTypes(ModelPass):
         new.type, old.name = replace(old.type, dtype=dtype), graph.fresh_name(name)
         back = m.cast(new, old.dtype)
         if not all(_reads_as(user, dtype) for user in old.users):
-            m.commit([back], before=graph.nodes()[0], hint=name)
+            m.commit([back], before=graph.first, hint=name)
         for user in old.users:
             read = new if _reads_as(user, dtype) else back
             user.set_inputs([read if value is old else value for value in user.inputs])

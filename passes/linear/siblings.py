@@ -26,7 +26,7 @@ _SHARED = p.x.where(lambda value: len(value.uses) > 1)
 def fuse_qkv(m: Match, x: Value, w: Const, *, max_bytes: int = 8 << 20) -> Replacement | Decline:
     """x @ w1 + b1, x @ w2 + b2, ... -> Split(x @ [w1 w2 ...] + [b1 b2 ...]); also Gemms"""
     refuse_quantized(x)
-    found = (_projection(node, x) for node in _siblings(m.root, x) if _same_form(node, m.root))
+    found = (_projection(node, x) for node in _siblings(m) if _same_form(node, m.root))
     group = [projection for projection in found if projection]
     if not group or group[0].product is not m.root:
         return Decline("no sibling can merge")
@@ -63,7 +63,7 @@ def _same_form(a: Node, b: Node) -> bool:
 def fuse_qkv_convs(m: Match, x: Value, w: Const) -> Replacement | Decline:
     """Conv(x, w1, b1), Conv(x, w2, b2), ... -> Split(Conv(x, w, b)), for pointwise 1-D Convs"""
     refuse_quantized(x)
-    group = [conv for conv in _siblings(m.root, x) if _is_pointwise(conv)]
+    group = [conv for conv in _siblings(m) if _is_pointwise(conv)]
     if not group or group[0] is not m.root:
         return Decline("no sibling can merge")
     outputs = [conv.output for conv in group]
@@ -101,7 +101,7 @@ def fuse_qkv_integer(m: Match, quantize: Node) -> Replacement | Decline:
     """The same for MatMulInteger, Cast, Mul and Add behind a DynamicQuantizeLinear, bit for bit"""
     x, x_scale, x_zero = quantize.outputs
     w = m.root.operands[1]
-    siblings = [node for node in _siblings(m.root, x) if node.operands[1].dtype == w.dtype]
+    siblings = [node for node in _siblings(m) if node.operands[1].dtype == w.dtype]
     found = (_integer_projection(node, x_scale) for node in siblings if node.input(2) is x_zero)
     group = [projection for projection in found if projection]
     if len(group) < 2 or group[0].w is not w:
@@ -145,10 +145,8 @@ def _partner(node: Node, value: Value) -> Value:
     return right if left is value else left
 
 
-def _siblings(root: Node, x: Value) -> list[Node]:
-    """The nodes of the root's kind that read x first, beginning with the root."""
-    others = [node for node, slot in x.uses if slot == 0 and node is not root]
-    return [root, *(node for node in others if node.op == root.op and node.graph is root.graph)]
+def _siblings(m: Match) -> list[Node]:
+    return [m.root, *(node for node in m.siblings() if node is not m.root)]
 
 
 def _is_bias(constant: Const | None, columns: int) -> bool:

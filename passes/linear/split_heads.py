@@ -87,6 +87,7 @@ def fuse_qkv_packed(m: Match, x: Value, packed: Value, turned: Node) -> Replacem
 
     The axis of queries, keys and values joins that of the heads, so that none has to be removed.
     """
+    m.survey(len(turned.output.uses))
     axis, entries = _entries(turned.output)
     perm, shape = permutation(turned), packed.shape or ()
     first = perm[axis]

@@ -20,6 +20,7 @@ Inputs: TypeAlias = "tuple[tuple[str, Inputs | None], ...]"
 """For each input of a node its `kind_of`, and the same for its own inputs if they are known."""
 
 _ASSOCIATIVE_OPS = (("Add",), ("Mul",))
+_MAX_OUTLINED = 16
 
 
 class Binding(NamedTuple):
@@ -343,10 +344,12 @@ def kind_of(value: Value | None) -> str:
 
 def outline(node: Node) -> Inputs:
     """The operators of the two levels before a node."""
-    parts = []
+    parts: list[tuple[str, Inputs | None]] = []
     for value in node.inputs:
         inputs = value.producer.inputs if value is not None and value.producer else ()
-        parts.append((kind_of(value), tuple([(kind_of(inner), None) for inner in inputs])))
+        is_wide = len(inputs) > _MAX_OUTLINED
+        deeper = None if is_wide else tuple([(kind_of(inner), None) for inner in inputs])
+        parts.append((kind_of(value), deeper))
     return tuple(parts)
 
 

@@ -198,5 +198,5 @@ class Retyping:
         )
         cast.output.type = replace(value.type, dtype=dtype)
         editing.inherit(cast, [], self._by.name)
-        graph.insert(cast, before=producer.next if producer else next(iter(graph.nodes()), None))
+        graph.insert(cast, before=producer.next if producer else graph.first)
         return cast.output

@@ -27,7 +27,7 @@ def store_as_half(weight: Const, *, by: PassBase) -> None:
     result = builder.op.Cast(half, to=DType.FLOAT)
     if not fits:
         result = builder.op.Mul(result, builder.const(np.float32(scale)))
-    for node in builder.commit([result], before=next(iter(graph.nodes()), None), hint=weight.name):
+    for node in builder.commit([result], before=graph.first, hint=weight.name):
         editing.inherit(node, [], by.name)
     editing.substitute([(weight, result)], by=by.name)
     graph.initializers.pop(weight, None)

@@ -60,7 +60,7 @@ def read_stored(weight: Weight, stored: Stored, by: ModelPass) -> None:
     if constant.is_used:
         m = Builder(graph)
         whole = stored.expand(m)
-        commit(m, [whole], before=graph.nodes()[0], sources=weight.readers, by=by)
+        commit(m, [whole], before=graph.first, sources=weight.readers, by=by)
         editing.substitute([(constant, whole)], by=by.name)
         graph.initializers.pop(constant, None)
         editing.remove_dead([constant.producer] if constant.producer else [])

@@ -57,7 +57,7 @@ def inexact_values(nodes: list[Node]) -> set[Value]:
 
 def sources_of(value: Value) -> Iterator[Value]:
     node = value.producer
-    if node is None and value in value.graph.inputs:
+    if node is None and value not in value.graph.initializers:
         node = value.graph.owner
     if node is not None and node.op not in ("Shape", "Size"):
         yield from node.operands

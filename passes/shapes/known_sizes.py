@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections import ChainMap
 from collections.abc import Iterator
 from itertools import groupby
 
@@ -11,6 +12,8 @@ from graphmill.ir.dims import Expr, exact_quotient, static
 
 _MAX_TRIES = 12
 """How many values with the same symbols are tried as the operand of one Add or Mul."""
+_MAX_LISTED = 64
+"""How many are remembered for one size, or one set of symbols."""
 
 
 def symbolic_elements(value: Value) -> Shape | None:
@@ -25,12 +28,14 @@ class KnownSizes:
     """Earlier values come first. One that has been removed since is passed over."""
 
     def __init__(self, outer: KnownSizes | None = None) -> None:
-        self._values: dict[Type, Value] = dict(outer._values) if outer else {}
-        self._by_symbols: dict[frozenset[str], tuple[Value, ...]] = (
-            dict(outer._by_symbols) if outer else {}
+        self._values: ChainMap[Type, Value] = outer._values.new_child() if outer else ChainMap()
+        self._by_symbols: ChainMap[frozenset[str], tuple[Value, ...]] = (
+            outer._by_symbols.new_child() if outer else ChainMap()
         )
-        self._holders: dict[Dim, tuple[Value, ...]] = dict(outer._holders) if outer else {}
-        self._inputs: dict[Dim, Value] = dict(outer._inputs) if outer else {}
+        self._holders: ChainMap[Dim, tuple[Value, ...]] = (
+            outer._holders.new_child() if outer else ChainMap()
+        )
+        self._inputs: ChainMap[Dim, Value] = outer._inputs.new_child() if outer else ChainMap()
 
     def add_input(self, value: Value) -> None:
         """Of other tensors no new Shape is taken: one more user would hinder their fusions."""
@@ -44,10 +49,10 @@ class KnownSizes:
         if value.dtype is not DType.INT64 or value.rank not in (0, 1):
             return
         symbols = _symbols(elements)
-        self._by_symbols[symbols] = (*self._by_symbols.get(symbols, ()), value)
+        self._by_symbols[symbols] = _with(self._by_symbols.get(symbols, ()), value)
         for dim in set(elements) if value.rank else ():
             if isinstance(dim, Expr):
-                self._holders[dim] = (*self._holders.get(dim, ()), value)
+                self._holders[dim] = _with(self._holders.get(dim, ()), value)
 
     def find(self, type: Type) -> Value | None:
         value = self._values.get(type)
@@ -136,6 +141,10 @@ def _vector(elements: Shape) -> Type:
 
 def _symbols(elements: Shape) -> frozenset[str]:
     return frozenset(name for dim in elements if isinstance(dim, Expr) for name in dim.variables)
+
+
+def _with(earlier: tuple[Value, ...], value: Value) -> tuple[Value, ...]:
+    return (*filter(_exists, earlier), value)[:_MAX_LISTED]
 
 
 def _exists(value: Value) -> bool:

@@ -15,6 +15,7 @@ def shape_through(m: Match, inner: Node) -> Value | Decline:
     if len(operands) > 1 and not alike:
         return Decline("the operands broadcast")
     x = (alike or operands)[0]
+    m.survey(len(result.uses) + (len(x.uses) if x.producer else 0))
     if not _is_better_source(x, inner):
         return Decline("x would gain a user")
     return m.node(m.root.op, x, **m.root.attrs).output

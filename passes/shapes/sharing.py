@@ -47,9 +47,8 @@ def merge_equal_squeezes(m: Match, x: Value) -> Value | Decline:
         return Decline("the axes are unknown")
     twins = [
         node
-        for node in x.users
-        if node.op == root.op and node is not root and node.graph is root.graph
-        if node.inputs[0] is x and not node.output.is_output and _axes(node) == axes
+        for node in m.siblings()
+        if node is not root and not node.output.is_output and _axes(node) == axes
     ]
     if not twins:
         return Decline("no sibling has these axes")

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from enum import IntEnum
+from itertools import islice
 
 from graphmill.ir import Const, DType, Node, Value
 
@@ -58,15 +59,20 @@ _KINDS: dict[tuple[str, int], Kind] = {
     ("Reshape", 1): Kind.SHAPE,
 }
 _MAX_COMPARED = 4096
+_MAX_OPERANDS = 64
+_MAX_STEPS = 1024
+"""Of uses and views that are looked at. Many inputs may lead into the same nodes."""
 
 
 def find_role(start: Value) -> Role:
     """Follow an input as far as its values stay the same but for a constant offset."""
     role = Role(is_picked_apart=all(node.op in _PICKERS for node in start.users))
     pending, seen = [(start, 0)], {start}
+    left = len(start.uses) + _MAX_STEPS
     while pending:
         value, offset = pending.pop()
-        for node, slot in value.uses:
+        for node, slot in islice(value.uses, left):
+            left -= 1
             _note_use(role, node, slot, offset)
             for follower, shift in _followers(node, slot):
                 if follower not in seen:
@@ -104,7 +110,7 @@ def _note_use(role: Role, node: Node, slot: int, offset: int) -> None:
     elif _reads_as_mask(node, slot):
         kind = Kind.MASK
     role.kind = max(role.kind, kind)
-    for constant in node.operands:
+    for constant in node.inputs[:_MAX_OPERANDS]:
         if isinstance(constant, Const):
             is_shape = node.op in ("Reshape", "Expand", "Split")
             role.partner_sizes += _whole_numbers(constant) if is_shape else constant.shape
@@ -151,7 +157,9 @@ def _size(table: Value | None, axis: int) -> int | None:
 
 def _origin(value: Value) -> Value:
     """The value that this one is a view or a conversion of."""
-    while (producer := value.produced_by(*_VIEWS)) and producer.operands:
+    for _ in range(_MAX_STEPS):
+        if not ((producer := value.produced_by(*_VIEWS)) and producer.operands):
+            break
         value = producer.operands[0]
     return value
 

@@ -118,13 +118,15 @@ class Sizes:
         batches = itertools.count((1 if self._is_heavy else 2) + variant)
         others = itertools.count(rung.first + variant * rung.step, rung.step)
         sizes: list[int] = []
+        taken: set[int] = set()
         for group in tie.groups:
             if fixed := [self._fixed[axis] for axis in group if axis in self._fixed]:
                 sizes.append(fixed[0])
             elif any(axis.is_batch for axis in group):
-                sizes.append(rung.batch or next(size for size in batches if size not in sizes))
+                sizes.append(rung.batch or next(size for size in batches if size not in taken))
             else:
-                sizes.append(next(size for size in others if not rung.step or size not in sizes))
+                sizes.append(next(size for size in others if not rung.step or size not in taken))
+            taken.add(sizes[-1])
         for total, parts, extra in tie.sums:
             sizes[total] = sum(sizes[part] for part in parts) + extra
         chosen: dict[str, dict[int, int]] = {name: {} for name in self._inputs}

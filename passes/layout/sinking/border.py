@@ -16,7 +16,7 @@ from graphmill.passes.layout.rearrangement import (
     permuted,
 )
 from graphmill.passes.layout.sinking.frames import is_single, padding_of
-from graphmill.passes.layout.sinking.regions import Region, data_of
+from graphmill.passes.layout.sinking.regions import MAX_USES, Region, data_of
 from graphmill.passes.layout.sinking.values import byte_estimate, is_weight, layouts, origin
 from graphmill.passes.layout.weights import absorbs
 
@@ -44,6 +44,8 @@ def change_in_cost(graph: Graph, region: Region) -> Cost | None:
                 if axes := padding_of(move.frame, slot, value, move.perm):
                     paddings.add((value, move.input_order(slot), axes))
     roots |= {value: None for node in region for value in node.outputs}
+    if any(len(root.uses) > MAX_USES + 2 * len(region) for root in roots):
+        return None
     transposed = (root for root in roots if any(user.op == "Transpose" for user, _ in root.uses))
     now = _total(cost for root in transposed for cost in _costs(graph, root, {}))
     then = Cost(gathers + len(paddings))

@@ -16,6 +16,8 @@ from graphmill.passes.layout.sinking.values import byte_estimate, is_weight, ori
 
 _MOST_VISITS = 8
 """How many permutations are tried on a node in one sweep. This keeps the time linear."""
+MAX_USES = 512
+"""A value with more keeps its layout, or each region around it would count them all."""
 
 
 @dataclass(frozen=True)
@@ -74,7 +76,7 @@ class Explorer:
         return region
 
     def _around(self, value: Value, order: Perm) -> Iterator[tuple[Node, Move]]:
-        if is_identity(order) or is_weight(value):
+        if is_identity(order) or is_weight(value) or len(value.uses) > MAX_USES:
             return
         ends: list[tuple[Node, int | None]] = [*value.uses]
         if value.producer:

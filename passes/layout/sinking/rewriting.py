@@ -125,7 +125,8 @@ class Relayout(Builder):
     def _weight(self, value: Value, constant: Const, order: Perm, padding: Axes) -> Value:
         array = np.expand_dims(constant.array().transpose(order), padding)
         new = self.const(Tensor.of(array, constant.dtype), like=constant)
-        if any(user not in self._region and user is not value.producer for user in constant.users):
+        users = (user for user, _ in constant.uses)
+        if any(user not in self._region and user is not value.producer for user in users):
             self.growth += new.tensor.nbytes
         if value is constant or (node := value.producer) is None:
             return new

@@ -205,7 +205,7 @@ def _bridge(value: Value) -> Value:
     if node := value.producer:
         commit(m, result, before=node.next, sources=[node])
     else:
-        commit(m, result, before=value.graph.nodes()[0], sources=[])
+        commit(m, result, before=value.graph.first, sources=[])
     return result
 
 

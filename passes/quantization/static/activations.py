@@ -76,7 +76,7 @@ def _after(value: Value, stage: Callable[[Builder, Value], Value], by: str) -> V
     graph, producer = value.graph, value.producer
     m = Builder(graph)
     result = stage(m, value)
-    before = producer.next if producer else graph.nodes()[0]
+    before = producer.next if producer else graph.first
     for node in m.commit([result], before=before, hint=value.name):
         editing.inherit(node, [], by)
         node.sources = producer.sources if producer else ()
