@@ -98,13 +98,20 @@ def blockwise_file(stored, scales, zero_points=None, *, size=2, is_circle=False)
     return model_file(subgraph, circle=is_circle)
 
 
-def mutated(content, rng):
-    data = bytearray(content)
-    for _ in range(rng.choice([1, 1, 2, 5])):
-        at = rng.randrange(len(data) - 4)
-        if rng.random() < 0.5:
-            data[at] = rng.choice([0, 1, 2, 255, rng.randrange(256)])
+def nested(kind, depth):
+    """From (go, x) to (false, -x), through that many Ifs or Whiles of one trip."""
+
+    def level(index):
+        go, x, stop, y = T((), "bool"), T((2,)), T((), "bool"), T((2,))
+        if index == depth:
+            operators = [Op("LOGICAL_NOT", [go], [stop]), Op("NEG", [x], [y])]
+        elif kind == "IF":
+            options = {"then_subgraph_index": index + 1, "else_subgraph_index": depth}
+            operators = [Op("IF", [go, go, x], [stop, y], options)]
         else:
-            word = rng.choice([0, 1, 3, 2**16, 2**24, 2**31 - 1, 2**31, 2**32 - 2, 2**32 - 1])
-            data[at - at % 4 : at - at % 4 + 4] = word.to_bytes(4, "little")
-    return bytes(data)
+            options = {"body_subgraph_index": index + 1, "cond_subgraph_index": depth + 1}
+            operators = [Op("WHILE", [go, x], [stop, y], options)]
+        return Subgraph(operators, [go, x], [stop, y])
+
+    go = T((), "bool")
+    return model_file(*map(level, range(depth + 1)), Subgraph([], [go, T((2,))], [go]))

@@ -1,17 +1,11 @@
-import random
-import tracemalloc
-
 import flatbuffers
 import numpy as np
 import pytest
 from circle_files import Op, Subgraph, T, model_file, operator_file
 from circle_reading import (
-    blockwise_file,
     csr_level,
     dense_level,
     filled,
-    mutated,
-    read,
     read_error,
     sparse,
 )
@@ -155,39 +149,3 @@ def test_a_name_cannot_break_the_error_line(tmp_path):
 
     content = operator_file("ABS", T((1,), name="a\nb"), T((1,)), edit=edit)
     assert r"('a\nb')" in read_error(tmp_path, content)
-
-
-def use_everything(file):
-    for subgraph in file.subgraphs:
-        for operand in subgraph.tensors:
-            if operand.data:
-                assert operand.data.array().shape == operand.shape
-        for node in subgraph.operators:
-            list(node.faults())
-            list(node.expect(inputs=1, rank=4, constant=range(len(node.inputs))))
-
-
-@pytest.mark.filterwarnings("error")
-@pytest.mark.parametrize("rounds", [75, pytest.param(1500, marks=pytest.mark.slow)])
-@pytest.mark.parametrize("is_circle", [False, True])
-def test_mutated_files_are_read_or_refused(tmp_path, is_circle, rounds):
-    blocks = blockwise_file([[1, 2, 3]], np.float16([1, 2]), np.int8([0, 1]), is_circle=is_circle)
-    originals = [varied_file(is_circle), blocks]
-    for content in originals:
-        use_everything(read(tmp_path, content))
-    rng, errors = random.Random(is_circle), []
-    tracemalloc.start()
-    try:
-        for content in originals * rounds:
-            try:
-                file = read(tmp_path, mutated(content, rng))
-            except ModelError as error:
-                errors.append(str(error))
-            else:
-                use_everything(file)
-        peak = tracemalloc.get_traced_memory()[1]
-    finally:
-        tracemalloc.stop()
-    assert peak < 64 << 20
-    assert 0 < len(errors) < len(originals) * rounds
-    assert not [error for error in errors if "\n" in error]

@@ -1,0 +1,1 @@
+"""For each parser: its seeds, its mutations, and what the product does with a file."""
