@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 import mmap
 import struct
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from itertools import chain
@@ -161,6 +161,13 @@ class SparseTensor:
     values: Tensor
     indices: Tensor
     shape: tuple[int, ...]
+
+
+def is_possible_shape(shape: Sequence[int]) -> bool:
+    """NumPy refuses the others even where a zero leaves the tensor empty."""
+    return (
+        len(shape) <= 64 and min(shape, default=0) >= 0 and math.prod(filter(None, shape)) < 2**59
+    )
 
 
 def byte_size(dtype: DType, shape: Iterable[int]) -> int:

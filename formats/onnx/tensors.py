@@ -23,6 +23,7 @@ from graphmill.ir.tensor import (
     Span,
     SparseTensor,
     byte_size,
+    is_possible_shape,
     join_strings,
     split_strings,
 )
@@ -65,8 +66,7 @@ class TensorReader:
             raise ModelError(f'tensor "{label}" has no element type')
         if shape and min(shape) < 0:
             raise ModelError(f'tensor "{label}" has the negative shape {list(shape)}')
-        # NumPy refuses such shapes even where a zero leaves the tensor empty.
-        if len(shape) > 64 or math.prod(filter(None, shape)) >= 2**59:
+        if not is_possible_shape(shape):
             raise ModelError(f'tensor "{label}" has the impossible shape {list(shape[:65])}')
         if proto.HasField("segment"):
             raise ModelError(f'tensor "{label}" is split into segments, which no runtime reads')
@@ -156,10 +156,10 @@ def tensors_in(
             attributes += [attr for node in graph.node for attr in node.attribute]
         for attr in attributes:
             if attr.type not in _PLAIN_KINDS:
-                yield from [attr.t] if attr.HasField("t") else attr.tensors
-                graphs += [attr.g] if attr.HasField("g") else attr.graphs
-                has_sparse = attr.HasField("sparse_tensor")
-                sparse += [attr.sparse_tensor] if has_sparse else attr.sparse_tensors
+                yield from [attr.t, *attr.tensors] if attr.HasField("t") else attr.tensors
+                graphs += [attr.g, *attr.graphs] if attr.HasField("g") else attr.graphs
+                sparse += [attr.sparse_tensor] if attr.HasField("sparse_tensor") else []
+                sparse += attr.sparse_tensors
         attributes = []
     for tensor in sparse:
         yield from (tensor.values, tensor.indices)

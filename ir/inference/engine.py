@@ -120,8 +120,8 @@ def _infer(node: Node) -> Sequence[Type]:
     rule = RULES.get(node.op, _without_rule)
     try:
         types = rule(node, *[UNKNOWN if value is None else value.type for value in node.inputs])
-    except (ArithmeticError, LookupError, TypeError, ValueError):
-        # Impossible shapes, or missing inputs and attributes: no run gets past this node.
+    except (ArithmeticError, AttributeError, LookupError, TypeError, ValueError):
+        # Impossible shapes, or missing or mistyped inputs and attributes: no run gets past here.
         return ()
     return (types,) if isinstance(types, Type) else types
 

@@ -98,3 +98,10 @@ def test_conflicts_are_found():
         assert find_conflicts(node) == [
             f'"y" is recorded as {wrong}, but node "Relu -> y" gives float[n,3]'
         ]
+
+
+def test_an_attribute_of_a_wrong_kind_gives_no_shape():
+    model = inferred("""g (float[1,1,4] x) => (float y) {
+        y = MaxPool<kernel_shape = [2], auto_pad = 1>(x)
+    }""")
+    assert find(model, "y").type.shape is None
