@@ -8,9 +8,9 @@ from collections.abc import Iterator, Mapping, Sized
 from typing import Any, TypeAlias
 
 from graphmill.formats.stream import schema
-from graphmill.formats.stream.container import damaged
+from graphmill.formats.stream.container import require
 from graphmill.ir import DType
-from graphmill.ir.tensor import Payload, byte_size, split_strings
+from graphmill.ir.tensor import Payload, byte_size, is_possible_shape, split_strings
 
 Record: TypeAlias = dict[str, Any]
 
@@ -18,11 +18,6 @@ _DTYPES = {str(dtype): dtype for dtype in DType if dtype is not DType.UNDEFINED}
 _MOST_OMITTED_INPUTS = 1024
 _DEEPEST_BODY = 64
 """More than protobuf parses."""
-
-
-def require(holds: bool, fault: str) -> None:
-    if not holds:
-        raise damaged(fault)
 
 
 def check_model(
@@ -38,7 +33,7 @@ def _check_constant(row: Record, weights: Mapping[str, Payload]) -> None:
     payload = weights[row["digest"]] if row["data"] is None else Payload(row["data"])
     require(payload.digest == row["digest"], "a constant has a wrong digest")
     dtype, shape = _DTYPES[row["dtype"]], row["shape"]
-    require(min(shape, default=0) >= 0, "a constant has a negative size")
+    require(is_possible_shape(shape), "a constant has an impossible shape")
     if dtype is DType.STRING:
         sizes = [len(item) for item in split_strings(payload.view())]
         lengths = byte_size(DType.UINT64, shape)
@@ -72,7 +67,9 @@ class _Links:
             # A body's nodes follow its owner, so no body can hold itself.
             require(node["graph"] in self._owners, "a node is in no graph")
             require(None not in node["sources"] + node["rules"], "a node's origin is empty")
-            for attribute in json.loads(node["attributes"] or "{}").values():
+            attributes = json.loads(node["attributes"] or "{}")
+            require(schema.fits(attributes, {str: dict}), "an attribute has a wrong form")
+            for attribute in attributes.values():
                 for body in self._check_attribute(attribute):
                     self._claim(body, row)
         require(len(self._owners) == len(self._graphs), "a graph belongs to nothing")
@@ -115,12 +112,17 @@ class _Links:
             graph, producer = _index(edge["graph"], self._graphs, "a graph"), edge["producer"]
             kinds = ("input", "initializer") if producer is None else ("result",)
             require(edge["kind"] in kinds, "a value is of a wrong kind")
-            require(None not in edge["containers"], "a value has a wrong type")
+            require(schema.fits(edge["containers"], schema.CONTAINERS), "a value has a wrong type")
             if producer is not None:
                 node = self._nodes[_index(producer, self._nodes, "a node")]
                 require(node["graph"] == graph, "a value is not in the graph of its node")
+                is_fit = edge["constant"] is None or node["op_type"] == "Constant"
+                require(is_fit, "a computed value is a constant")
             if edge["constant"] is not None:
                 self._check_tensor(edge["constant"])
+                require(edge["kind"] != "input", "an input is a constant")
+            elif edge["kind"] == "initializer":
+                require(edge["default"] is not None, "an initializer holds nothing")
             if edge["default"] is not None:
                 self._check_tensor(json.loads(edge["default"]))
             for row, slot in zip(edge["consumers"], edge["consumer_slots"], strict=True):

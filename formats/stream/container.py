@@ -51,6 +51,11 @@ def damaged(what: str) -> Unreadable:
     return Unreadable(f"is damaged ({what}); copy or download it again")
 
 
+def require(holds: bool, fault: str) -> None:
+    if not holds:
+        raise damaged(fault)
+
+
 def require_version(what: str, found: int, newest: int) -> None:
     if found > newest:
         raise Unreadable(

@@ -5,20 +5,27 @@ from __future__ import annotations
 import json
 import struct
 from collections.abc import Mapping
-from typing import Any
+from typing import TYPE_CHECKING
+
+from google.protobuf.json_format import ParseError
 
 from graphmill.formats.stream import schema
-from graphmill.formats.stream.consistency import Record, check_model, require
-from graphmill.formats.stream.container import Kind, damaged
-from graphmill.ir import Graph
+from graphmill.formats.stream.annotations import check_annotations
+from graphmill.formats.stream.arrow import read_table
+from graphmill.formats.stream.consistency import Record, check_model
+from graphmill.formats.stream.container import Kind, damaged, require
+from graphmill.ir import Const, Graph
 from graphmill.ir.tables import from_tables, to_tables
-from graphmill.ir.tables.columns import to_json
+from graphmill.ir.tables.columns import file_of, to_json
 from graphmill.ir.tensor import Payload
+
+if TYPE_CHECKING:
+    import pyarrow as pa
 
 _NAMES = {Kind.NODES: "nodes", Kind.EDGES: "edges", Kind.CONSTANTS: "constants"}
 _MALFORMED = (
     *(ArithmeticError, AttributeError, LookupError, OSError, RuntimeError),
-    *(StopIteration, TypeError, ValueError, struct.error),
+    *(StopIteration, TypeError, ValueError, ParseError, struct.error),
 )
 """What JSON, Arrow and the decoder raise for content that makes no sense."""
 
@@ -34,34 +41,30 @@ def decode(sections: Mapping[Kind, bytes], weights: Mapping[str, Payload]) -> Gr
     """Right digests say nothing of the program that wrote the sections, so all is checked."""
     import pyarrow as pa
 
-    files = {name: sections[kind] for kind, name in _NAMES.items()}
     try:
         header = json.loads(sections[Kind.HEADER])
         require(schema.fits(header, schema.HEADER), "its header is not that of a model")
-        check_model(header, {name: _records(name, file) for name, file in files.items()}, weights)
-        return from_tables(header, files, weights)
+        tables = {name: read_table(name, sections[kind]) for kind, name in _NAMES.items()}
+        check_model(header, {name: _records(name, t) for name, t in tables.items()}, weights)
+        model = from_tables(header, {name: file_of(t) for name, t in tables.items()}, weights)
+        check_annotations(model)
+        _retype_constants(model)
     except (*_MALFORMED, pa.ArrowException) as error:
         raise damaged("its tables cannot be decoded") from error
+    return model
 
 
-def _records(name: str, file: bytes) -> list[Record]:
-    import pyarrow as pa
+def _retype_constants(model: Graph) -> None:
+    """Inference works out all other types anew, but would take these on trust."""
+    for root in [model, *(function.body for function in model.header.functions.values())]:
+        for graph in root.graphs():
+            for value in graph.values():
+                if isinstance(value, Const):
+                    value.type = Const(graph, value.name, value.tensor).type
 
-    types: dict[str, Any] = {
-        "int": pa.int64(),
-        "bool": pa.bool_(),
-        "text": pa.large_string(),
-        "bytes": pa.large_binary(),
-        "list int": pa.large_list(pa.int64()),
-        "list text": pa.large_list(pa.large_string()),
-    }
-    columns, options = schema.COLUMNS[name], pa.ipc.IpcReadOptions(use_threads=False)
-    reader = pa.ipc.open_file(pa.py_buffer(file), options=options)
-    wanted = pa.schema([(column, types[kind.rstrip("?")]) for column, kind in columns.items()])
-    require(reader.schema.equals(wanted), f'its table "{name}" has other columns')
-    table = reader.read_all()
-    table.validate(full=True)  # Arrow itself trusts the offsets in a file.
-    for column, kind in columns.items():
+
+def _records(name: str, table: pa.Table) -> list[Record]:
+    for column, kind in schema.COLUMNS[name].items():
         cells = table[column]
         require(kind.endswith("?") or not cells.null_count, f'a cell of "{column}" is empty')
         if column in schema.CELLS:

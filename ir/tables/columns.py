@@ -123,13 +123,17 @@ class Tables:
         return pa.Table.from_arrays([_array(*pair) for pair in pairs], list(COLUMNS[table]))
 
     def file(self, table: str) -> bytes:
-        """A table in Arrow's file format, also known as Feather."""
-        import pyarrow as pa
+        return file_of(self.arrow(table))
 
-        content, sink = self.arrow(table), pa.BufferOutputStream()
-        with pa.ipc.new_file(sink, content.schema) as writer:
-            writer.write_table(content)
-        return sink.getvalue().to_pybytes()
+
+def file_of(table: pa.Table) -> bytes:
+    """A table in Arrow's file format, also known as Feather."""
+    import pyarrow as pa
+
+    sink = pa.BufferOutputStream()
+    with pa.ipc.new_file(sink, table.schema) as writer:
+        writer.write_table(table)
+    return sink.getvalue().to_pybytes()
 
 
 def rows_in(file: bytes) -> list[Row]:

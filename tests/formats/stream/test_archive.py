@@ -12,7 +12,7 @@ from round_trips import dense_model, kitchen_sink
 from single_pass import run_pass
 
 from fuzzing.snapshots import snapshot
-from graphmill.formats.onnx import from_proto, to_proto
+from graphmill.formats.onnx import from_proto
 from graphmill.formats.reading import read_source
 from graphmill.formats.stream import archive_chunks, read_archive, schema
 from graphmill.formats.stream.container import Kind, pack, read_index
@@ -59,11 +59,11 @@ def sealed(sections, weights=(), version=1):
     return b"".join(pack([(Kind.CUSTOM_DATA, Payload(b"")), *weights, *tables], version))
 
 
-def with_cell(file, row, column, cell):
+def with_cell(file, row, column, cell, **options):
     table = pa.ipc.open_file(file).read_all()
     rows, sink = table.to_pylist(), io.BytesIO()
     rows[row][column] = cell
-    with pa.ipc.new_file(sink, table.schema) as writer:
+    with pa.ipc.new_file(sink, table.schema, options=pa.ipc.IpcWriteOptions(**options)) as writer:
         writer.write_table(pa.Table.from_pylist(rows, table.schema))
     return sink.getvalue()
 
@@ -181,9 +181,18 @@ def body(index):
         (Kind.NODES, 1, "attributes", body(1), "two owners"),
         (Kind.NODES, 1, "attributes", body(9), "a graph that it does not hold"),
         (Kind.EDGES, 0, "consumers", [-1], "a node that it does not hold"),
-        (Kind.EDGES, 0, "kind", "initializer", "its inputs"),
+        (Kind.EDGES, 0, "kind", "initializer", "holds nothing"),
         (Kind.EDGES, 3, "producer", 4, "not defined there"),
         (Kind.EDGES, 3, "producer", 2, "not in the graph"),
+        (Kind.NODES, 0, "attributes", '{"a":[]}', "wrong form"),
+        (Kind.NODES, 0, "attributes", json.dumps({"a": {"int": 2**63}}), "wrong form"),
+        (Kind.NODES, 0, "attributes", json.dumps({"a": {"string": "\ud800"}}), "wrong form"),
+        (Kind.NODES, 0, "extra", '{"device_configurations":1}', "wrong form"),
+        (Kind.EDGES, 0, "containers", ["map:"], "wrong type"),
+        (Kind.EDGES, 0, "constant", 0, "an input is a constant"),
+        (Kind.EDGES, 2, "constant", None, "holds nothing"),
+        (Kind.EDGES, 3, "constant", 0, "a computed value is a constant"),
+        (Kind.CONSTANTS, 0, "shape", [2] + [1] * 64, "impossible shape"),
         (Kind.CONSTANTS, 0, "shape", [3], "does not fill"),
         (Kind.CONSTANTS, 0, "data", bytes(8), "wrong digest"),
     ],
@@ -194,16 +203,42 @@ def test_rows_that_do_not_fit_together(path, table, row, column, cell, fault):
     assert fault in refusal(path, sealed(sections))
 
 
-def test_changed_tables_under_right_digests_load_or_give_one_line(path):
-    (sections, _), rng, refusals = encode(parse_model(BRANCHES)), random.Random(0), []
-    for _ in range(200):
-        kind = rng.choice(list(sections))
-        content = bytearray(sections[kind])
-        content[rng.randrange(len(content))] ^= 1 << rng.randrange(8)
-        path.write_bytes(sealed(sections | {kind: bytes(content)}))
-        try:
-            to_proto(read_source(path))
-        except ModelError as error:
-            refusals.append(str(error))
-    assert len(refusals) > 50
-    assert not any("\n" in message for message in refusals)
+@pytest.mark.parametrize(
+    ("change", "fault"),
+    [
+        ({"opsets": {"": 2**31}}, "its header"),
+        ({"ir_version": -1}, "its header"),
+        ({"producer_name": "\ud800"}, "its header"),
+        ({"marks": {"equal_dims": 1}}, '"equal_dims" has a wrong form'),
+        ({"extra": {"data_file": []}}, '"data_file" has a wrong form'),
+        ({"extra": {"training_info": [{"no": "field"}]}}, "cannot be decoded"),
+    ],
+)
+def test_a_header_that_could_not_be_exported(path, change, fault):
+    sections, _ = encode(parse_model(BRANCHES))
+    sections[Kind.HEADER] = json.dumps(json.loads(sections[Kind.HEADER]) | change).encode()
+    assert fault in refusal(path, sealed(sections))
+
+
+def test_a_constant_has_the_type_of_its_data(path):
+    sections, _ = encode(parse_model(BRANCHES))
+    sections[Kind.EDGES] = with_cell(sections[Kind.EDGES], 2, "dtype", "int64")
+    path.write_bytes(sealed(sections))
+    assert [str(value.type) for value in read_source(path).initializers] == ["float[2]"]
+
+
+def test_a_compressed_table_is_not_unpacked(path):
+    sections, _ = encode(parse_model(BRANCHES))
+    sections[Kind.NODES] = with_cell(
+        sections[Kind.NODES], 0, "name", "a" * 10**6, compression="zstd"
+    )
+    assert "not in plain batches" in refusal(path, sealed(sections))
+
+
+def test_an_input_that_no_graph_lists(path):
+    sections, _ = encode(parse_model(BRANCHES))
+    header = json.loads(sections[Kind.HEADER])
+    header["graphs"][0]["inputs"].pop()
+    assert "its inputs" in refusal(
+        path, sealed(sections | {Kind.HEADER: json.dumps(header).encode()})
+    )
