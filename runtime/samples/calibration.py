@@ -13,7 +13,7 @@ import numpy as np
 from graphmill.ir import Graph
 from graphmill.runtime.data import Sample, arrays_in
 from graphmill.runtime.errors import SampleError
-from graphmill.runtime.samples.loading import fit_sample, label_of, read_sample
+from graphmill.runtime.samples.loading import fit_sample, label_of, read_sample, require_mapping
 from graphmill.runtime.samples.series import Series, sample_digest
 
 Stored: TypeAlias = tuple[str, Callable[[], Sample]]
@@ -28,11 +28,15 @@ def stored_in(paths: Iterable[Path]) -> list[Stored]:
 
 
 def spool(samples: Iterable[Sample], folder: Path) -> Iterator[Stored]:
-    """An iterable may be good for one round only, and too large for memory."""
+    """An iterable may be good for one round only, and too large for memory.
+
+    Only this process reads the pickles, so the folder has to be a private one.
+    """
     for number, sample in enumerate(samples, 1):
-        path = folder / f"sample-{number}"
+        path, label = folder / f"sample-{number}", f"calibration sample {number}"
+        require_mapping(sample, label)
         path.write_bytes(pickle.dumps(dict(sample)))
-        yield f"calibration sample {number}", partial(_unspool, path)
+        yield label, partial(_unspool, path)
 
 
 def _unspool(path: Path) -> Sample:

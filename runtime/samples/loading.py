@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 import os
-import zipfile
-import zlib
-from collections.abc import Iterable
+import re
+import sys
+from collections.abc import Iterable, Mapping
 from pathlib import Path
 
 import numpy as np
@@ -13,6 +13,11 @@ import numpy as np
 from graphmill.ir import Array, Declared, DType, Graph, Port
 from graphmill.runtime.data import Data, Sample
 from graphmill.runtime.errors import SampleError, one_line
+from graphmill.runtime.samples.npz import read_arrays
+
+_MOST_EMPTY_ITEMS = 1 << 16
+"""An empty array of any length takes no room, but a list of its items does."""
+_SURROGATE = re.compile(r"[\ud800-\udfff]")
 
 
 def load_samples(paths: Iterable[Path], model: Graph) -> list[Sample]:
@@ -22,6 +27,7 @@ def load_samples(paths: Iterable[Path], model: Graph) -> list[Sample]:
 
 def fit_sample(sample: Sample, model: Graph, label: str) -> Sample:
     """The sample in the element types that the model takes. Errors begin with the label."""
+    require_mapping(sample, label)
     ports = {port.value.name: port for port in model.input_ports}
     if unknown := [name for name in sample if name not in ports]:
         takes = ", ".join(f'"{name}"' for name, port in ports.items() if _is_required(port))
@@ -42,21 +48,13 @@ def label_of(path: Path) -> str:
 
 
 def read_sample(path: Path) -> Sample:
-    try:
-        with zipfile.ZipFile(path) as archive:
-            return {
-                member.removesuffix(".npy"): np.lib.format.read_array(archive.open(member))
-                for member in archive.namelist()
-            }
-    except OSError as error:
-        cause = error.strerror or one_line(error)
-        raise SampleError(f"{label_of(path)} cannot be read: {cause}") from error
-    except (zipfile.BadZipFile, zlib.error, ValueError, EOFError, RuntimeError) as error:
-        if "allow_pickle" in str(error):
-            problem = "holds pickled objects; save numbers, or text with dtype=str"
-        else:
-            problem = "is not a valid .npz file; write it with numpy.savez(path, name=array)"
-        raise SampleError(f"{label_of(path)} {problem}") from error
+    return read_arrays(path, label_of(path))
+
+
+def require_mapping(sample: object, label: str) -> None:
+    if not isinstance(sample, Mapping):
+        kind = type(sample).__name__
+        raise SampleError(f"{label} should map the names of inputs to arrays, but it is a {kind}")
 
 
 def _is_required(port: Port) -> bool:
@@ -71,16 +69,24 @@ def _fit(data: Data, declared: Declared, where: str) -> Data:
             return None
         containers = containers[1:]
     if not containers:
-        return _fit_tensor(np.asarray(data), declared, where)
+        return _fit_tensor(data, declared, where)
     if containers != ("sequence",):
         return data
     # An .npz file has no lists, so there the first axis counts the items.
     if isinstance(data, list) or (isinstance(data, np.ndarray) and data.ndim):
-        return [_fit_tensor(np.asarray(item), declared, where) for item in data]
+        if isinstance(data, np.ndarray) and not data.size and len(data) > _MOST_EMPTY_ITEMS:
+            raise SampleError(f"{where} has {len(data):,} items, all of them empty")
+        return [_fit_tensor(item, declared, where) for item in data]
     raise SampleError(f"{where} is no sequence, but the model takes {declared}")
 
 
-def _fit_tensor(array: Array, declared: Declared, where: str) -> Array:
+def _fit_tensor(data: Data, declared: Declared, where: str) -> Array:
+    try:
+        array = np.asarray(data)
+    except (RuntimeError, TypeError, ValueError) as error:  # Also those of torch's tensors.
+        is_ragged = "inhomogeneous" in str(error)
+        cause = "its rows differ in length" if is_ragged else one_line(error)
+        raise SampleError(f"{where} is no array: {cause}; the model takes {declared}") from error
     dims = declared.dims
     if dims is not None and (
         len(dims) != array.ndim
@@ -104,9 +110,7 @@ def _fit_tensor(array: Array, declared: Declared, where: str) -> Array:
 def _convert(array: Array, dtype: DType) -> Array | None:
     """Floats may round but not overflow. All other values must stay as they are."""
     if dtype is DType.STRING:
-        if array.dtype.kind == "S":
-            array = np.char.decode(array, errors="replace")
-        return array.astype(object) if array.dtype.kind in "UO" else None
+        return _as_text(array)
     if array.dtype == dtype.numpy:
         return array
     if array.dtype.kind not in "biuf":
@@ -122,3 +126,17 @@ def _convert(array: Array, dtype: DType) -> Array | None:
     else:
         fits = np.array_equal(np.isfinite(converted), np.isfinite(array))
     return converted if fits else None
+
+
+def _as_text(array: Array) -> Array | None:
+    if array.dtype.kind not in "SUO":
+        return None
+    if array.dtype.kind == "U":  # NumPy takes any number in a file for a character.
+        codes = np.frombuffer(array.tobytes(), np.dtype("u4").newbyteorder(array.dtype.byteorder))
+        if codes.max(initial=0) > sys.maxunicode:
+            return None
+    items = array.ravel().tolist()
+    texts = [item.decode(errors="replace") if isinstance(item, bytes) else item for item in items]
+    if all(isinstance(text, str) and not _SURROGATE.search(text) for text in texts):
+        return np.array(texts, object).reshape(array.shape)
+    return None

@@ -1,10 +1,17 @@
+import io
+import zipfile
+from types import SimpleNamespace
+
 import numpy as np
+import psutil
 import pytest
 from text_models import parse
 
 from graphmill.formats.onnx import from_proto
 from graphmill.runtime.errors import SampleError
 from graphmill.runtime.samples import load_samples
+from graphmill.runtime.samples.calibration import spool
+from graphmill.runtime.samples.loading import fit_sample
 
 MODEL = """g (float[N,2] x, int32[N] ids, float scale) => (float[N,2] y) <float scale = {2}> {
     y = Mul(x, scale)
@@ -72,3 +79,76 @@ def test_unreadable_files(path):
         path.write_bytes(content)
         with pytest.raises(SampleError, match=r"is not a valid \.npz file"):
             load(path)
+
+
+class Planted:
+    """Unpickling it makes a folder."""
+
+    def __init__(self, folder):
+        self.folder = folder
+
+    def __reduce__(self):
+        return self.folder.mkdir, ()
+
+
+def test_nothing_is_unpickled(path, tmp_path):
+    np.savez(path, **GOOD | {"ids": np.array([Planted(tmp_path / "ran")])})
+    with pytest.raises(SampleError, match='"ids" holds pickled objects'):
+        load(path)
+    assert not (tmp_path / "ran").exists()
+    np.load(path, allow_pickle=True)["ids"]
+    assert (tmp_path / "ran").exists()
+
+
+def save_forged(path, descr, shape, data=b"", method=zipfile.ZIP_STORED, claimed=0):
+    header = {"descr": descr, "fortran_order": False, "shape": shape}
+    np.lib.format.write_array_header_1_0(member := io.BytesIO(), header)
+    with zipfile.ZipFile(path, "w", method) as archive:
+        archive.writestr("x.npy", member.getvalue() + data)
+        archive.filelist[0].file_size += claimed
+
+
+@pytest.mark.parametrize(
+    ("takes", "forged", "message"),
+    [
+        ("float[N]", ("<f4", (2**40,)), "declares 4,398,046,511,104 bytes, but holds 0"),
+        ("float[N]", ("<f4", (1,), bytes(8)), "declares 4 bytes, but holds 8"),
+        ("float[N]", ("<f4", (2**28,), b"", zipfile.ZIP_DEFLATED, 2**30), "is not a valid"),
+        ("float[N]", ("<f4", (1,), bytes(4), zipfile.ZIP_BZIP2), "not compressed as NumPy does"),
+        ("float[N]", ("<f4", (0, 2**70)), "is not a valid"),
+        ("float[N]", ("(,", (1,)), "is not a valid"),
+        ("string[N]", ("<U0", (2**40,)), "is not a valid"),
+        ("string[N]", ("<U1", (1,), b"\xff" * 4), "values that do not fit"),
+        ("string[N]", ("<U1", (1,), b"\0\xd8\0\0"), "values that do not fit"),
+        ("seq(float[N])", ("<f4", (2**40, 0)), "all of them empty"),
+    ],
+)
+def test_what_a_file_declares_is_not_believed(path, takes, forged, message):
+    save_forged(path, *forged)
+    with pytest.raises(SampleError, match=message):
+        load(path, f"g ({takes} x) => ({takes} y) {{ y = Identity(x) }}")
+
+
+def test_a_file_that_unpacks_to_more_than_the_free_memory(path, monkeypatch):
+    np.savez_compressed(path, **GOOD | {"x": np.zeros((2**16, 2))})
+    monkeypatch.setattr(psutil, "virtual_memory", lambda: SimpleNamespace(available=2**20))
+    with pytest.raises(SampleError, match="more than the free memory"):
+        load(path)
+
+
+@pytest.mark.parametrize(
+    ("sample", "message"),
+    [
+        (GOOD | {"x": [[1, 2], [3]]}, '"x" is no array: its rows differ in length'),
+        (GOOD | {"ids": [1, None]}, '"ids" holds object values that do not fit'),
+        (GOOD["x"], "should map the names of inputs to arrays"),
+    ],
+)
+def test_wrong_samples_from_python(sample, message):
+    with pytest.raises(SampleError, match=message):
+        fit_sample(sample, from_proto(parse(MODEL)), "sample 1")
+
+
+def test_calibration_data_from_python_must_name_its_inputs(tmp_path):
+    with pytest.raises(SampleError, match="calibration sample 2 should map the names"):
+        list(spool([GOOD, GOOD["x"]], tmp_path))
