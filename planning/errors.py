@@ -16,7 +16,9 @@ class UsageError(Exception):
     """The arguments are wrong. The message is one line for the user; the exit status is 2."""
 
     def __init__(self, message: str) -> None:
-        super().__init__(without_secrets(message))  # It may quote whatever the user typed.
+        # It may quote whatever the user typed, with line breaks or a terminal's control codes.
+        shown = (c if c.isprintable() else repr(c)[1:-1] for c in without_secrets(message))
+        super().__init__("".join(shown))
 
 
 class PublishError(Exception):

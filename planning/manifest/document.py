@@ -102,6 +102,8 @@ def read_document(path: Path) -> Node:
         return _Composer(file, events).document()
     except yaml.MarkedYAMLError as error:
         raise _syntax_error(file, text, error) from None
+    except UnicodeDecodeError:  # The parser lets through a tag whose %-escapes are not UTF-8.
+        raise UsageError(f'{file}: a manifest has no tags; quote text with "!"') from None
     except yaml.reader.ReaderError as error:
         bad = chr(error.character)
         line = text.count("\n", 0, max(0, text.find(bad))) + 1

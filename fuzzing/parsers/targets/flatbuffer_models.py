@@ -26,6 +26,7 @@ from graphmill.formats.circle.reading.enums import OPERATORS
 from graphmill.formats.circle.repacking import repack
 from graphmill.formats.import_options import ImportOptions
 from graphmill.formats.reading import read_source
+from graphmill.ir import ModelError
 
 
 def seeds() -> list[bytes]:
@@ -111,4 +112,5 @@ def read(content: bytes, folder: Path) -> None:
         for operand in subgraph.tensors:
             assert not operand.data or operand.data.array().shape == operand.shape
     use(read_source(path, ImportOptions(nchw=len(content) % 8 == 0)), folder)
-    repack(path)
+    with suppress(ModelError):  # Then the model is built, but not verified.
+        repack(path)

@@ -66,13 +66,14 @@ def _operators() -> list[tuple[str, list, list, dict | None]]:
     window, pads = {**strides, "filter_width": 2, "filter_height": 2}, ints([[0, 1], [1, 0]])
     gates = [*(ones(4, 4) for _ in range(8)), *(ones(4) for _ in range(7)), None, None]
     cell = [T((2, 3, 4)), *gates, state(2, 4), state(2, 4)]
+    norm = {"radius": 1, "bias": 1, "alpha": 1, "beta": 1}
     boxes = [matrix, T((2,)), ints(2), np.float32(0.5), np.float32(0)]
     return [
         ("CONV_2D", [image, ones(8, 3, 3, 4), ones(8)], out(1, 4, 4, 8), strides),
         ("DEPTHWISE_CONV_2D", [small, kernel, None], [T(image.shape, "int8", scale=1)], strides),
         ("TRANSPOSE_CONV", [ints(image.shape), ones(4, 3, 3, 4), image], same, strides),
         ("AVERAGE_POOL_2D", [image], same, window),
-        ("LOCAL_RESPONSE_NORMALIZATION", [image], same, {"radius": 1, "bias": 1, "beta": 1}),
+        ("LOCAL_RESPONSE_NORMALIZATION", [image], same, norm),
         ("RESIZE_BILINEAR", [image, ints([8, 8])], out(1, 8, 8, 4), {}),
         ("DEPTH_TO_SPACE", [image], out(1, 8, 8, 1), {"block_size": 2}),
         ("SPACE_TO_BATCH_ND", [image, ints([2, 2]), pads * 2], out(4, 3, 3, 4), None),

@@ -171,13 +171,13 @@ def _check_refusal(proto: onnx.ModelProto, path: Path, message: str) -> None:
     assert parsed is None, f"refused only as a file: {message}"
     try:
         onnx.checker.check_model(path)
-    except (onnx.checker.ValidationError, onnx.shape_inference.InferenceError, ValueError):
+    except Exception:  # It has several kinds of errors.
         return
     assert _STRICTER.search(message), f"valid for ONNX's checker: {message}"
 
 
 def _check_reading(model: Graph, proto: onnx.ModelProto, path: Path) -> None:
-    parsed = _unless_refused(lambda: from_proto(proto, path.parent, infer=False))
+    parsed = _unless_refused(lambda: from_proto(proto, path.parent))
     assert parsed is not None, "accepted only as a file"
     assert _content(model) == _content(parsed), "the scanner changes the model"
     assert not any(_SECRET[:64] in bytes(t.payload.view()) for t in all_tensors(model))

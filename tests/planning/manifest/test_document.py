@@ -100,6 +100,15 @@ def test_what_is_no_manifest(text, line, message):
     assert error.startswith(f"zoo.yaml:{line}: ") and message in error
 
 
+def test_a_tag_that_is_no_text():
+    assert "no tags" in refusal("models: !<%c0%80> a.onnx")
+
+
+def test_control_codes_in_a_value_are_shown_escaped():
+    error = refusal('models: {source: a.onnx, passes: "a\\nb\\e[2J", samples: "a\\nb\\e[2J"}')
+    assert error.isprintable() and r"a\nb\x1b[2J" in error
+
+
 def test_a_huge_file_is_not_read(monkeypatch):
     monkeypatch.setattr(document, "_MAX_BYTES", 1 << 20)
     assert "is over 1 MiB" in refusal(b"\0" * (2 << 20))
