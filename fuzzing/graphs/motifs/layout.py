@@ -19,7 +19,10 @@ def reshaped(g: Builder, x: Value, shape: Sequence[Dim]) -> Value:
         for axis, dim in enumerate(shape)
     ]
     if target.count(-1) > 1 or (min(target, default=1) < 1 and g.chance(0.3)):
-        return g.Reshape(x, g.Concat(*(_size(g, x, dim) for dim in shape), axis=0))
+        # Inference assumes that a computed 0 copies no other size, as docs/shapes.md says.
+        allowzero = 1 if any(0 in g.sizes_of(dim) for dim in shape) else None
+        computed = g.Concat(*(_size(g, x, dim) for dim in shape), axis=0)
+        return g.Reshape(x, computed, allowzero=allowzero)
     if target and -1 not in target and g.chance(0.3):
         target[g.integer(0, len(target) - 1)] = -1
     return g.Reshape(x, target, allowzero=g.near(None, 1) if g.opset >= 14 else None)
