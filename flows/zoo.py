@@ -74,6 +74,7 @@ def zoo_flow(
 def _run(source: str, destination: str, options: Options, pulse: Pulse) -> ZooResult:
     places = (source, destination, options.cache_dir, options.calibration, options.samples)
     paths = [Path(place) for place in places if place and "://" not in str(place)]
+    paths += options.custom_ops_library
     is_on_worker = runtime.deployment.id and current_crew.get() is None
     if is_on_worker and not all(path.is_absolute() for path in paths):
         raise UsageError("a deployment's run may start in any folder, so give absolute paths")

@@ -23,10 +23,11 @@ from graphmill.pipeline.stages import check_options, settings_of
 from graphmill.planning.errors import UsageError
 from graphmill.planning.options import Options
 from graphmill.planning.results import ModelResult, Status
-from graphmill.planning.sources import require_samples, samples_in
+from graphmill.planning.sources import require_libraries, require_samples, samples_in
 from graphmill.reports.activations import reportable_activations
 from graphmill.runtime.accuracy import Metric
 from graphmill.runtime.data import Sample
+from graphmill.runtime.libraries import using_libraries
 from graphmill.runtime.samples.calibration import spool, stored_in
 from graphmill.runtime.samples.loading import read_sample
 from graphmill.runtime.verification import Reference, Verdict, check_proto, open_proto_reference
@@ -43,6 +44,7 @@ def optimize_proto(
 ) -> tuple[onnx.ModelProto, ModelResult]:
     """Leaves `model` as it is. Raises UsageError, or ModelError where a file would be `failed`."""
     start = time.perf_counter()
+    require_libraries(options)
     check_options(options)
     require_samples(options)
     if isinstance(options.calibration, str) or isinstance(options.samples, str):
@@ -77,7 +79,7 @@ def optimize_proto(
         )
         return check_proto(reference, optimized)
 
-    with ExitStack() as stack:
+    with using_libraries(options.custom_ops_library), ExitStack() as stack:
         # Only low precision needs files. Else nothing is spilled: the result is in memory anyway.
         store = None
         if options.precision:

@@ -28,6 +28,7 @@ from graphmill.planning.remote.downloads import fetch
 from graphmill.planning.remote.retries import Transfer, transfer_directly
 from graphmill.planning.results import ModelResult, Status
 from graphmill.reports.activations import reportable_activations
+from graphmill.runtime.libraries import using_libraries
 from graphmill.runtime.timing import Timing
 from graphmill.runtime.verification import Reference, Verdict, check_file, open_reference
 
@@ -59,7 +60,8 @@ class Build:
         """`make_runner` also gets a scratch folder, which goes even if this process is killed."""
         try:
             forget_evidence(self._job)
-            self._run(make_runner)
+            with using_libraries(self._job.libraries):
+                self._run(make_runner)
         except (ModelError, PublishError, UsageError) as error:
             self._fail(one_line(str(error)))
         except OSError as error:

@@ -16,7 +16,8 @@ from graphmill.planning.errors import UsageError
 from graphmill.planning.options import IMPORT_OPTIONS, Options
 from graphmill.planning.results import Declined, ModelResult, PassResult, RuleResult, Status
 from graphmill.runtime.data import Sample
-from graphmill.runtime.session import CPU, check_provider
+from graphmill.runtime.libraries import using_libraries
+from graphmill.runtime.session import CPU, check_libraries, check_provider
 from graphmill.runtime.verdict import Outcome, Settings, Verdict
 
 T = TypeVar("T")
@@ -56,12 +57,14 @@ def check_options(options: Options) -> None:
     make_recipe(options)
     if options.precision:
         precision_steps(options)
-    # onnxruntime always has the CPU, and a run may never need to import it.
-    if options.verify and options.provider != CPU:
-        try:
+    try:
+        # onnxruntime always has the CPU, and a run may never need to import it.
+        if options.verify and options.provider != CPU:
             check_provider(options.provider)
-        except ModelError as error:
-            raise UsageError(str(error)) from None
+        with using_libraries(options.custom_ops_library):
+            check_libraries()
+    except ModelError as error:
+        raise UsageError(str(error)) from None
 
 
 def check_all_options(checks: Mapping[Options, str | None]) -> None:

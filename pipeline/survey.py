@@ -2,13 +2,16 @@
 
 from dataclasses import dataclass
 
-from graphmill.formats.reading import declared_ports, is_circle
+from graphmill.formats.onnx.reading import ports_not_in_utf8
+from graphmill.formats.reading import declared_ports, is_circle, is_onnx
 from graphmill.ir.census import count_operators
 from graphmill.pipeline.ports import listed, ports_of
 from graphmill.pipeline.recipe import with_low_precision
 from graphmill.pipeline.source import Source
 from graphmill.planning.options import Options
 from graphmill.planning.results import ModelResult, Port
+
+_RENAMED = 'a name in the interface is not UTF-8, so callers now have to spell it "{}"'
 
 
 @dataclass(frozen=True)
@@ -29,7 +32,10 @@ class Survey:
 
 def survey(source: Source, options: Options) -> Survey:
     if not is_circle(source.path):
-        return Survey(ports_of(source.path), options, [])
+        ports = ports_of(source.path)
+        may_be_escaped = is_onnx(source.path) and any("\\x" in port.name for port in ports)
+        renamed = ports_not_in_utf8(source.path) if may_be_escaped else []
+        return Survey(ports, options, [_RENAMED.format(name) for name in renamed])
     warnings: list[str] = []
     model = source.translate(warnings)
     is_quantized = count_operators(model).keys() & {"QuantizeLinear", "DequantizeLinear"}

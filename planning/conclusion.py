@@ -21,6 +21,8 @@ def conclude(
     """`built` has a result for each stale job. They are published, so faults here only warn."""
     models = sorted([*plan.settled, *built], key=lambda model: model.name)
     result = ZooResult(models=models, started=plan.started)
+    if plan.options.prune and not plan.is_zoo:
+        result.warnings.append("--prune removes nothing, since the source is a single file")
     jobs = {job.name: job for job in plan.jobs}
     pairs = [(jobs[model.name], model) for model in models if model.name in jobs]
     for job, model in pairs:

@@ -26,6 +26,8 @@ class Job(BaseModel):
     """The files of `NAME.inputs`, sorted."""
     calibration: tuple[SourcePath, ...] = ()
     """The files of the calibration samples, sorted. There are none without a precision."""
+    libraries: tuple[SourcePath, ...] = ()
+    """Those of custom operators."""
     size: int = 0
     """The bytes of the source and its data, as far as they are known before it is read."""
     remote: dict[Path, RemoteFile] = {}

@@ -1,5 +1,6 @@
 """The options of a run. This one model gives the flags, their help and Prefect's form."""
 
+import os
 import warnings
 from collections.abc import Callable, Mapping
 from pathlib import Path, PureWindowsPath
@@ -9,7 +10,7 @@ from pydantic import BaseModel, ConfigDict, Field, ValidationError, ValidationIn
 
 from graphmill.planning.errors import UsageError
 from graphmill.planning.limits import parse_latency_limit, parse_size_limit
-from graphmill.planning.names import typed_path
+from graphmill.planning.names import as_text, is_text, typed_path
 from graphmill.planning.remote.urls import is_url, parse_url
 from graphmill.planning.sizes import parse_bytes, parse_dims, parse_shapes
 
@@ -31,7 +32,7 @@ SCHEDULING_OPTIONS = (
     "history_days",
 )
 """These change no model's result. A change to any other option makes every output stale."""
-COMPARING_OPTIONS = ("rtol", "atol", "seed", "provider")
+COMPARING_OPTIONS = ("rtol", "atol", "seed", "provider", "custom_ops_library")
 """These say how two models are compared."""
 IMPORT_OPTIONS = ("signature", "nchw", "assume_bcq")
 """These say how TFLite and Circle files are read."""
@@ -118,6 +119,8 @@ class Options(BaseModel):
     """Seed of synthesized samples and of random operators."""
     provider: str = "CPUExecutionProvider"
     """The onnxruntime execution provider that verifies."""
+    custom_ops_library: tuple[Path, ...] = ()
+    """A shared library of custom operators for onnxruntime, to verify and calibrate with."""
 
     max_size: str | None = None
     """Fail a model whose output is larger: `25MB`, or a share of the source, `50%`."""
@@ -208,11 +211,22 @@ class Options(BaseModel):
     @classmethod
     def _path_or_url(cls, place: Place | None) -> Place | None:
         if not isinstance(place, str) or not is_url(place):
-            return None if place is None else typed_path(place)
+            return None if place is None else _local(place)
         try:
             return str(parse_url(place))
         except UsageError as error:
             raise ValueError(str(error)) from None
+
+    @field_validator("custom_ops_library", mode="before")
+    @classmethod
+    def _local_files(cls, paths: object) -> object:
+        if isinstance(paths, str | os.PathLike):
+            paths = [paths]
+        if not isinstance(paths, list | tuple):
+            return paths
+        if any(isinstance(path, str) and is_url(path) for path in paths):
+            raise ValueError("a library has to be a local file")
+        return [_local(path) if isinstance(path, str | os.PathLike) else path for path in paths]
 
     @field_validator("cache_dir", mode="before")
     @classmethod
@@ -278,6 +292,12 @@ class Options(BaseModel):
     def _split_at_commas(cls, items: tuple[str, ...]) -> tuple[str, ...]:
         """Sorted, so that another order of the same names leaves the outputs up to date."""
         return tuple(sorted({name.strip() for item in items for name in item.split(",")} - {""}))
+
+
+def _local(place: str | os.PathLike[str]) -> Path:
+    if not is_text(text := os.fspath(place)):  # Prefect takes the options as JSON.
+        raise ValueError(f"{as_text(text)} is not UTF-8; rename it, or give a link to it")
+    return typed_path(text)
 
 
 def has_effect(name: str, precision: object) -> bool:

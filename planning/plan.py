@@ -32,6 +32,7 @@ from graphmill.planning.sources import (
     MODEL_SUFFIXES,
     file_id,
     is_model_name,
+    require_libraries,
     require_samples,
 )
 
@@ -141,6 +142,7 @@ def _find_zoo(source: str, destination: str, options: Options) -> Zoo:
     if not is_url(source) and not path.exists():
         raise UsageError(f"{path} does not exist")
     require_samples(options)
+    require_libraries(options)
     if is_url(source):
         zoo = zoo_of_url(source, folder, options, into_folder=into_folder)
     elif path.is_dir():
@@ -209,6 +211,7 @@ def _job(entry: Entry, destination: Destination) -> Job:
         target=destination.folder / entry.output,
         destination=destination.folder,
         destination_url=destination.url,
+        libraries=tuple(path.absolute() for path in entry.options.custom_ops_library),
         options=entry.options,
         alone=entry.alone,
         crowded=entry.crowded,

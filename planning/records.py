@@ -46,7 +46,10 @@ def conditions_of(job: Job) -> Conditions:
         name: fingerprint(path, downloaded(path).get(path.name) if path in job.remote else None)
         for name, path in _sample_files(job).items()
     }
-    return Conditions(code=code_digest(), options=_deciding(job.options), samples=samples)
+    libraries = [fingerprint(path) for path in job.libraries]
+    return Conditions(
+        code=code_digest(), options=_deciding(job.options), samples=samples, libraries=libraries
+    )
 
 
 def standings(jobs: Sequence[Job], *, refresh: bool = True) -> Iterator[Standing]:
@@ -120,11 +123,17 @@ def _confirm_record(job: Job, destination: Destination, record: Record) -> Recor
         name: _same(f"the sample {name}", _confirm_input(job, path, conditions.samples[name]))
         for name, path in files.items()
     }
+    if len(conditions.libraries) != len(job.libraries):
+        raise _Changed("the option custom_ops_library changed")
+    libraries = [
+        _same(f"the library {as_text(path.name)}", confirm(path, known))
+        for path, known in zip(job.libraries, conditions.libraries, strict=True)
+    ]
     if conditions.code != code_digest():
         raise _Changed("graphmill, a plug-in, onnx or onnxruntime changed")
     folder = posixpath.dirname(record.target)
     present = {
-        "conditions": conditions.model_copy(update={"samples": samples}),
+        "conditions": conditions.model_copy(update={"samples": samples, "libraries": libraries}),
         "source": source,
         "source_data": source_data,
         "output": _same_output("the output", destination, record.target, record.output),
@@ -179,5 +188,6 @@ def _sample_files(job: Job) -> dict[str, Path]:
 
 
 def _deciding(options: Options) -> dict[str, JsonValue]:
-    """Of the folders of samples, only the content decides."""
-    return options.model_dump(mode="json", exclude={*SCHEDULING_OPTIONS, "calibration", "samples"})
+    """Of samples and libraries, only the content decides."""
+    places = ("calibration", "samples", "custom_ops_library")
+    return options.model_dump(mode="json", exclude={*SCHEDULING_OPTIONS, *places})

@@ -86,6 +86,14 @@ def find_local_samples(
     return samples_in((folder / name).with_suffix(suffix)) or samples_in(folder)
 
 
+def require_libraries(options: Options) -> None:
+    for library in options.custom_ops_library:
+        try:
+            require_file(library)
+        except UsageError as error:
+            raise UsageError(f"the library of custom operators {error}") from None
+
+
 def require_samples(options: Options) -> None:
     for kind, folder in (("sample", options.samples), ("calibration sample", options.calibration)):
         if not isinstance(folder, Path):  # A URL is checked when it is listed.

@@ -20,6 +20,7 @@ from graphmill.ir.files import mark_used
 from graphmill.ir.store import graph_digest
 from graphmill.runtime.data import Outputs, Sample
 from graphmill.runtime.errors import RunError
+from graphmill.runtime.libraries import library_digests
 from graphmill.runtime.observers import Observer
 from graphmill.runtime.samples.series import digest_of, run_each
 from graphmill.runtime.session import Session, open_session
@@ -53,7 +54,7 @@ def collect(
     ]
     if not asked or not samples:
         return {}
-    base = [FORMAT, graph_digest(model), digest_of(samples)] if cache else []
+    base = [FORMAT, graph_digest(model), digest_of(samples), *library_digests()] if cache else []
     found: dict[Subject, Statistics] = {}
     missing: list[tuple[Subject, Value, Request, Path | None]] = []
     for subject, value, request in asked:

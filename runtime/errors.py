@@ -15,6 +15,10 @@ class ProviderError(ModelError):
     """An execution provider is not installed, or does not start."""
 
 
+class LibraryError(ModelError):
+    """A library of custom operators does not load."""
+
+
 class SampleError(ModelError):
     """A sample cannot be read, or does not fit its model."""
 

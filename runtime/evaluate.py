@@ -14,6 +14,7 @@ from graphmill.ir import Const, Declared, DType, Graph, Header, Node, Port, Tens
 from graphmill.ir.attributes import AttrKind
 from graphmill.ir.tensor import INLINE_BYTES
 from graphmill.runtime.errors import RunError
+from graphmill.runtime.libraries import using_libraries
 from graphmill.runtime.session import open_session
 
 if TYPE_CHECKING:
@@ -33,7 +34,8 @@ def evaluate(node: Node, inputs: Mapping[Value, Tensor]) -> dict[Value, Tensor]:
         port.name: np.require(tensor.array(), requirements="A")
         for port, tensor in zip(proto.graph.input, fed.values(), strict=True)
     }
-    results = open_session(proto.SerializeToString()).run(feeds).values()
+    with using_libraries(()):  # So that what is folded does not depend on them.
+        results = open_session(proto.SerializeToString()).run(feeds).values()
     tensors = [Tensor.of(result) for result in results if isinstance(result, np.ndarray)]
     if len(tensors) < len(results):
         raise RunError("a result is not a tensor")

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import ctypes
+import os
 import re
 from collections.abc import Callable
 from pathlib import Path
@@ -14,7 +15,9 @@ from graphmill.ir import Array, DType, Tensor
 from graphmill.ir.tensor import Payload, byte_size, encode
 from graphmill.runtime.allowance import Allowance
 from graphmill.runtime.data import Data, Outputs, Sample
-from graphmill.runtime.errors import Overrun, ProviderError, RunError, one_line
+from graphmill.runtime.errors import LibraryError, Overrun, ProviderError, RunError, one_line
+from graphmill.runtime.libraries import libraries_in_use
+from graphmill.runtime.restating import for_runtime, is_utf8, lies_oddly
 from graphmill.runtime.skeleton import read_skeleton
 
 CPU = "CPUExecutionProvider"
@@ -24,6 +27,7 @@ _DATA_FOLDER = "session.model_external_initializers_file_folder_path"
 _SAVED_DATA = "session.optimized_model_external_initializers_file_name"
 _LARGEST_FOLDED = "optimization.constant_folding_max_output_size_in_bytes"
 _ARENA_IS_FULL = re.compile(r"Available memory of \d+ is smaller than requested bytes")
+_UNKNOWN_OPERATOR = re.compile(r"(\S+):(\S+)\(-?\d+\) is not a registered function/op")
 _FOREIGN_TYPES = re.compile(r"tensor\((bfloat16|float[468]e\w+|u?int[24])\)")
 """Element types that NumPy lacks, which onnxruntime hands over only as raw memory."""
 _NOISE = re.compile(
@@ -74,6 +78,12 @@ def check_provider(name: str) -> None:
         raise ProviderError(f'provider "{name}" is not available; use {" or ".join(available)}')
 
 
+def check_libraries() -> None:
+    """Raises LibraryError unless each of those in use loads."""
+    if libraries_in_use():
+        _options(optimize=False, prepack=False, threads=1)
+
+
 def open_session(
     model: Path | bytes,
     *,
@@ -118,7 +128,7 @@ def _load_file(
 ) -> Session:
     # onnxruntime maps external data, where it would parse and then copy what is inline.
     file = model.resolve()
-    if skeleton := read_skeleton(file, file.name):
+    if is_utf8(file) and (skeleton := read_skeleton(file, file.name)):
         options = make_options()
         options.add_session_config_entry(_DATA_FOLDER, str(file.parent))
         try:
@@ -127,12 +137,23 @@ def _load_file(
             raise
         except RunError:
             pass  # Only the file itself can be blamed.
-    return _load(str(model), make_options(), provider, allowance)
+    try:
+        return _load(str(model), make_options(), provider, allowance)
+    except Overrun:
+        raise
+    except RunError as error:
+        if not (isinstance(error.__cause__, UnicodeError) or lies_oddly(model)):
+            raise
+    restated, folder = for_runtime(model)
+    options = make_options()
+    options.add_session_config_entry(_DATA_FOLDER, folder)
+    return _load(restated, options, provider, allowance)
 
 
 def _options(optimize: bool, prepack: bool, threads: int) -> Any:
     import onnxruntime
 
+    onnxruntime.set_default_logger_severity(_FATAL_ONLY)
     options = onnxruntime.SessionOptions()
     options.log_severity_level = _FATAL_ONLY
     options.intra_op_num_threads = threads
@@ -146,19 +167,27 @@ def _options(optimize: bool, prepack: bool, threads: int) -> Any:
         options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
     if not (optimize and prepack):
         options.add_session_config_entry("session.disable_prepacking", "1")
+    for library in libraries_in_use():
+        try:
+            options.register_custom_ops_library(os.fsencode(library))
+        except Exception as error:
+            cause = _cause(error).rpartition(f"{library}: ")[2]
+            problem = f"{library} does not load as a library of custom operators: {cause}"
+            raise LibraryError(problem) from error
     return options
 
 
 def _load(model: str | bytes, options: Any, provider: str, allowance: Allowance | None) -> Session:
     import onnxruntime
 
-    onnxruntime.set_default_logger_severity(_FATAL_ONLY)
-
     def load() -> Any:
         try:
-            return onnxruntime.InferenceSession(
+            native = onnxruntime.InferenceSession(
                 model, options, providers=[provider], enable_fallback=False
             )
+            for port in (*native.get_inputs(), *native.get_outputs()):
+                _ = port.name  # Raises for one that is not UTF-8.
+            return native
         except Exception as error:
             raise _failure(error, allowance) from error
 
@@ -178,6 +207,9 @@ def _load(model: str | bytes, options: Any, provider: str, allowance: Allowance 
 def _failure(error: Exception, allowance: Allowance | None) -> RunError:
     if allowance and _ARENA_IS_FULL.search(str(error)):
         return allowance.out_of_memory()
+    if unknown := _UNKNOWN_OPERATOR.search(str(error)):
+        problem = f"onnxruntime does not know the operator {unknown[1]}::{unknown[2]}"
+        return RunError(one_line(f"{problem}; give its library with --custom-ops-library"))
     return RunError(_cause(error))
 
 

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from os import PathLike
 from pathlib import Path
 
@@ -14,6 +14,7 @@ from graphmill.ir import Array, Graph, ModelError
 from graphmill.ir.state import StatePair, agree, declaration, fed_sizes, pair_faults, read_pairs
 from graphmill.runtime.data import Data, Outputs, Sample
 from graphmill.runtime.errors import RunError
+from graphmill.runtime.libraries import using_libraries
 from graphmill.runtime.session import CPU, open_session
 
 
@@ -109,7 +110,12 @@ class StatefulRunner(Stream):
     """
 
     def __init__(
-        self, model: str | PathLike[str] | ModelProto, *, provider: str = CPU, threads: int = 0
+        self,
+        model: str | PathLike[str] | ModelProto,
+        *,
+        provider: str = CPU,
+        threads: int = 0,
+        custom_ops_library: str | PathLike[str] | Iterable[str | PathLike[str]] = (),
     ) -> None:
         """With 0 `threads`, onnxruntime chooses their number."""
         source: Path | bytes
@@ -121,5 +127,7 @@ class StatefulRunner(Stream):
             raise ModelError(
                 "the model lists no states; optimize it with the pass make-stateful or low-latency2"
             )
-        session = open_session(source, optimize=True, provider=provider, threads=threads)
+        given = custom_ops_library
+        with using_libraries(map(Path, [given] if isinstance(given, str | PathLike) else given)):
+            session = open_session(source, optimize=True, provider=provider, threads=threads)
         super().__init__(states, session.run)

@@ -21,6 +21,7 @@ from graphmill.ir.census import all_graphs, all_tensors
 from graphmill.runtime.allowance import Allowance
 from graphmill.runtime.data import Sample
 from graphmill.runtime.errors import one_line
+from graphmill.runtime.restating import UNCHECKED, for_checker, lies_oddly
 from graphmill.runtime.seeding import Draw, find_draws, seed_draws
 from graphmill.runtime.skeleton import read_skeleton
 
@@ -61,13 +62,13 @@ class Subject:
     @cached_property
     def checker_fault(self) -> str | None:
         """Why ONNX's full checker rejects the model, if it does."""
-        # The checker looks for no file whose name begins with "#". All that it would ask of the
-        # weights is their size, and reading the graph has checked that.
-        if isinstance(self.serialized, Path):
-            skeleton = read_skeleton(self.serialized, "#weights")
-            if skeleton and not _checker_fault(skeleton):
-                return None
-        return _checker_fault(self.serialized)
+        if isinstance(model := self.serialized, bytes):
+            return _checker_fault(model)
+        # It would ask only for the size of the weights, and reading the graph has checked that.
+        if (skeleton := read_skeleton(model, UNCHECKED)) and not _checker_fault(skeleton):
+            return None
+        fault = _checker_fault(model)
+        return _checker_fault(for_checker(model)) if fault and lies_oddly(model) else fault
 
     @cached_property
     def draws(self) -> list[Draw]:

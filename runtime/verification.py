@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import json
+import os
 import tempfile
 from collections.abc import Sequence
 from contextlib import ExitStack
@@ -18,6 +19,7 @@ from graphmill.formats.reading import is_circle, read_source
 from graphmill.ir import ModelError
 from graphmill.ir.inference import infer_shapes
 from graphmill.runtime.data import Sample
+from graphmill.runtime.libraries import library_digests
 from graphmill.runtime.recording import FORMAT
 from graphmill.runtime.reference import Reference
 from graphmill.runtime.relation import SAME_INTERFACE, Relation
@@ -104,6 +106,7 @@ def open_reference(
     labels = [f"sample {path.name}" for path in samples]
     if len(set(labels)) < len(labels):
         labels = [f"sample {path}" for path in samples]
+    labels = [os.fsencode(label).decode(errors="backslashreplace") for label in labels]
     keyed = None
     if cache is not None and source_digest is not None:
         keyed = cache, _cache_key(source_digest, samples, labels, settings)
@@ -172,4 +175,5 @@ def _cache_key(
 
     digests = [blake3(path.read_bytes()).hexdigest() for path in samples]
     parts = [FORMAT, source_digest, digests, labels, settings.seed, settings.provider]
+    parts += library_digests()
     return blake3(json.dumps([*parts, onnxruntime.__version__]).encode()).hexdigest()

@@ -12,6 +12,7 @@ from graphmill.ir.store import CacheMiss, Store
 from graphmill.passes import PassContext, Step
 from graphmill.pipeline.source import Source
 from graphmill.runtime.data import Sample
+from graphmill.runtime.libraries import library_digests
 from graphmill.tasks.cache import Entry, Records, cache_key
 
 T = TypeVar("T")
@@ -33,7 +34,9 @@ class Workbench:
         return cache_key("import", self._source.digest)
 
     def pass_key(self, graph: str, step: Step, samples: Sequence[Sample] = ()) -> str:
-        return cache_key("pass", graph, step.cache_key(replace(self._context, samples=samples)))
+        key = step.cache_key(replace(self._context, samples=samples))
+        # A pass runs the model only on samples.
+        return cache_key("pass", graph, key, *(library_digests() if samples else ()))
 
     def revive(self, entry: Entry) -> bool:
         """Make all that a cached task left available again. False if any of it is lost."""

@@ -48,6 +48,12 @@ def declared_ports_of(path: Path) -> tuple[dict[str, Declared], dict[str, Declar
     return inputs, outputs
 
 
+def ports_not_in_utf8(path: Path) -> list[str]:
+    """The inputs and outputs that get another name on import, by that name."""
+    graph = _read_skeleton(path)[0].graph
+    return [text(p.name) for p in (*graph.input, *graph.output) if text(p.name) != p.name]
+
+
 def _read_skeleton(path: Path) -> tuple[onnx.ModelProto, dict[bytes, Cut]]:
     """The model with a token in the place of each large payload, and what the tokens stand for."""
     cuts: dict[bytes, Cut] = {}

@@ -7,6 +7,7 @@ from graphmill.api.zoo import AnyPath
 from graphmill.planning.errors import UsageError
 from graphmill.planning.options import IMPORT_OPTIONS, Options, override
 from graphmill.planning.results import Status, Verification
+from graphmill.planning.sources import require_libraries
 
 
 def verify(
@@ -27,6 +28,7 @@ def verify(
     from graphmill.pipeline.pool import WorkerDied, run_isolated
 
     options = override(options, overrides)
+    require_libraries(options)
     models = obtain_model(original, options), obtain_model(candidate, options)
     samples = samples or options.samples or ()
     paths = samples if isinstance(samples, Iterable) and not isinstance(samples, str) else [samples]
@@ -45,7 +47,8 @@ def _compare(
     from graphmill.ir import ModelError
     from graphmill.pipeline.pool import count_cores
     from graphmill.runtime import verification
-    from graphmill.runtime.errors import ProviderError
+    from graphmill.runtime.errors import LibraryError, ProviderError
+    from graphmill.runtime.libraries import using_libraries
 
     settings = verification.Settings(
         rtol=options.rtol,
@@ -56,8 +59,9 @@ def _compare(
         reading=ImportOptions(**options.model_dump(include=set(IMPORT_OPTIONS))),
     )
     try:
-        verdict = verification.verify(original, candidate, settings, samples=list(samples))
-    except ProviderError as error:
+        with using_libraries(options.custom_ops_library):
+            verdict = verification.verify(original, candidate, settings, samples=list(samples))
+    except (LibraryError, ProviderError) as error:
         raise UsageError(str(error)) from None
     except ModelError as error:
         return Verification(status=Status.FAILED, reason=str(error))

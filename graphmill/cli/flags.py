@@ -51,6 +51,7 @@ _METAVARS = {
     "calibration_method": "NAME",
     "form": "NAME",
     "provider": "NAME",
+    "custom_ops_library": "PATH",
     "samples": "DIR",
     "max_size": "SIZE",
     "max_latency": "TIME",

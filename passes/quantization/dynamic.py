@@ -80,7 +80,9 @@ class QuantizeInt8Dynamic(Compression):
             layer, m = Layer.of(node), Builder(node.graph)  # It may read the one before.
             assert layer is not None
             x, w = _rows(m, layer), m.op.Transpose(integers) if stored else integers
-            peak = m.op.Add(m.op.ReduceMax(m.op.Abs(x), axes=[-1]), _TINY)
+            peak = m.op.Add(
+                m.op.ReduceMax(m.op.Abs(x), axes=[-1]), m.const(_TINY, like=DType.FLOAT)
+            )
             product = _product(m, m.op.Div(x, peak), w, rounded.grid.scale[0])
             self._finish(m, layer, m.op.Mul(product, peak))
         if stored:

@@ -22,6 +22,8 @@ class Conditions(BaseModel):
     code: str
     options: dict[str, JsonValue]
     samples: dict[str, Fingerprint]
+    libraries: list[Fingerprint] = []
+    """Those of custom operators, in their order."""
 
 
 class Record(BaseModel):

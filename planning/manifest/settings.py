@@ -1,5 +1,6 @@
 """From the options in a manifest, and those given with it, to the options of each output."""
 
+import shlex
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass
 from pathlib import Path
@@ -14,7 +15,7 @@ from graphmill.planning.options import (
     has_effect,
     override,
 )
-from graphmill.planning.sources import require_samples
+from graphmill.planning.sources import file_id, require_samples
 
 _OF_A_COMMAND = (
     "only",
@@ -30,6 +31,7 @@ _OF_A_ZOO = ("jobs", "cache_dir", "cache_limit", "history_days", "prune")
 _OF_A_MODEL = tuple(name for name in Options.model_fields if name not in _OF_A_COMMAND + _OF_A_ZOO)
 _PATHS = ("samples", "calibration", "cache_dir")
 _KNOWN_TO_PASSES = ("passes", "enable", "disable", "opset", "avoid_ops")
+_LIBRARIES = "custom_ops_library"
 
 
 @dataclass(frozen=True)
@@ -82,7 +84,10 @@ class Settings:
         return self._of_command.model_copy(update={name: defaults[name].value for name in names})
 
     def of_model(self, defaults: Layer, entry: Layer, variant: Layer) -> Options:
-        layer = defaults | entry | variant | self._given
+        written = defaults | entry | variant
+        layer = written | self._given
+        if _LIBRARIES in written:  # It has chosen among those that were given.
+            layer[_LIBRARIES] = written[_LIBRARIES]
         if "precision" in variant:  # The output's name promises it.
             layer["precision"] = variant["precision"]
         precision = layer["precision"].value if "precision" in layer else None
@@ -127,6 +132,8 @@ class Settings:
         if name in _PATHS:
             text = node.text(f'"{name}"')
             raw = text if "://" in text else locate(text, self._root)
+        elif name == _LIBRARIES:
+            raw = [self._allowed_library(item) for item in node.several()]
         elif name == "outputs" and str(raw).lower().endswith(".onnx"):
             raise node.error('"outputs" names tensors; did you mean "output"?')
         elif name == "passes":
@@ -142,6 +149,17 @@ class Settings:
         if name in _KNOWN_TO_PASSES:
             self.checks[options] = node.where
         return options
+
+    def _allowed_library(self, node: Node) -> Path:
+        """A manifest may come with a download, so it can run no code on its own say."""
+        path = locate(node.text("a library"), self._root)
+        for given in self._of_command.custom_ops_library:
+            if file_id(given) == file_id(path):
+                return given
+        raise node.error(
+            "a library runs native code, so the command has to name it too; "
+            f"if you trust it, add --custom-ops-library {shlex.quote(str(path))}"
+        )
 
     def _validate(self, layer: Layer) -> Options:
         values = {name: setting.value for name, setting in layer.items()}

@@ -273,3 +273,10 @@ def test_an_orphan_that_became_an_unselected_source_is_not_pruned(zoo, out):
 def test_no_companion_takes_the_name_of_the_report(zoo, out):
     [warning] = run(write(zoo, {"Report.html": b"mine"}), out, copy="*.html").warnings
     assert "graphmill uses that name" in warning
+
+
+def test_pruning_with_a_single_file_says_that_it_does_nothing(zoo, out):
+    run(zoo, out)
+    (zoo / "b.onnx").unlink()
+    [warning] = run(zoo / "a.onnx", out, prune=True).warnings
+    assert "--prune removes nothing" in warning and (out / "b.onnx").exists()
