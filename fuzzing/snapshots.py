@@ -5,7 +5,7 @@ from dataclasses import is_dataclass
 from graphmill.ir import Graph, Node, Tensor, Value
 from graphmill.ir.attributes import Attrs
 
-CACHES = {"_fill", "has_history"}
+CACHES = {"_fill", "_slots", "has_history", "output_ports"}
 
 
 def snapshot(model):
@@ -32,6 +32,7 @@ def snapshot(model):
 
     shown = [show(model)]
     for thing in pending:
+        getattr(thing, "inputs", None)  # A wide node settles them when they are read.
         fields = {name: item for name, item in sorted(vars(thing).items()) if name not in CACHES}
         shown.append(show(fields))
     return shown

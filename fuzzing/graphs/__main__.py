@@ -12,9 +12,8 @@ from fuzzing.graphs.campaign import run_campaign
 from fuzzing.graphs.cases import Case
 from fuzzing.graphs.checks import check
 from fuzzing.graphs.motifs import motifs
+from fuzzing.graphs.rewriters import rewriters
 from fuzzing.graphs.search import Plan, Tally
-from graphmill.passes.framework.matcher import MatcherPass
-from graphmill.passes.framework.registry import all_passes
 
 
 def main() -> int:
@@ -43,7 +42,7 @@ def main() -> int:
     print_rules(tally)
     print(
         f"{len(tally.graphs)} distinct graphs of {tally.totals['nodes']} nodes;"
-        f" {tally.totals['refused']} refused for their opset;"
+        f" {tally.totals['refused']} were refused for their options;"
         f" {tally.skipped.total()} more were not valid or did not run;"
         f" {tally.findings.total()} findings"
     )
@@ -62,15 +61,15 @@ def replay(paths: list[Path]) -> int:
 
 
 def print_rules(tally: Tally) -> None:
-    families: dict[str, list[str]] = {}
-    for kind in all_passes():
-        if issubclass(kind, MatcherPass):
-            families.setdefault(kind.__module__.split(".")[2], []).append(kind.type_info.name)
-    for family, rules in families.items():
+    for family, rules in rewriters().items():
         counts = [f"{rule} {tally.fired[rule]}" for rule in rules if tally.fired[rule]]
-        print(f"{family}: {len(counts)} of {len(rules)} rules fired: {', '.join(counts)}")
+        print(f"{family}: {len(counts)} of {len(rules)} fired: {', '.join(counts)}")
         if never := [rule for rule in rules if not tally.fired[rule]]:
             print(f"{family}: never fired: {', '.join(never)}")
+    rules = [rule for family in rewriters().values() for rule in family]
+    print(
+        f"{sum(bool(tally.fired[rule]) for rule in rules)} of {len(rules)} rules and passes fired"
+    )
 
 
 def print_misfits(tally: Tally, plan: Plan) -> None:

@@ -59,6 +59,8 @@ class Builder(Draws):
         self.by_name: dict[str, Value] = {}
         self.enabled: list[str] = []
         """The rules and passes that the graph is optimized with, besides the default ones."""
+        self.assumptions: dict[str, Callable[[Array], bool]] = {}
+        """Some of those stay off unless this holds for every value."""
         self.options: dict[str, Any] = {}
         """Its other options."""
         self._scopes = [self.main]

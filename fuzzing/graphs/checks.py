@@ -12,6 +12,7 @@ import onnx
 
 from fuzzing.graphs.cases import Case
 from fuzzing.graphs.optimizing import optimize, optimize_elsewhere
+from fuzzing.graphs.requests import check_requests, may_refuse
 from fuzzing.graphs.rounding import Leeway
 from fuzzing.judge import Fault, blame, check_interface, fits, run, session
 from fuzzing.soundness import DoesNotRun, Soundness
@@ -25,7 +26,7 @@ class Outcome:
     skipped: str = ""
     """Why the source is not valid or does not run. Such a graph does not count."""
     refused: bool = False
-    """The opset that was asked for cannot express the model."""
+    """The model cannot be expressed as the options demand."""
     fault: str = ""
     """It starts with its kind."""
     fired: Counter[str] = field(default_factory=Counter)
@@ -51,7 +52,7 @@ def check(case: Case, on_start: Callable[[], object] = lambda: None) -> Outcome:
     try:
         _check(case, wanted, outcome)
     except Fault as fault:
-        if isinstance(fault.__cause__, PassRefused) and "opset" in case.options:
+        if isinstance(fault.__cause__, PassRefused) and may_refuse(case.options):
             outcome.refused = outcome.result is None
         outcome.fault = "" if outcome.refused else str(fault)
     return outcome
@@ -77,15 +78,23 @@ def _check(case: Case, wanted: list[dict[str, Any]], outcome: Outcome) -> None:
     with blame("invalid: fails the checker"):
         onnx.checker.check_model(result, full_check=True)
     check_interface(case.model, result)
+    check_requests(case.options, result)
     _check_results(case, wanted, result)
     _check_shapes(case, model, result)
 
     with blame("unsettled: a second run raises"):
         fired = optimize(again := from_proto(result), case.options)
-    if to_proto(again) != result:
-        raise Fault(f"unsettled: a second run changes the result, and fires {sorted(fired)}")
+    if (second := to_proto(again)) != result:
+        if not _lowers_precision(case):
+            raise Fault(f"unsettled: a second run changes the result, and fires {sorted(fired)}")
+        _check_results(case, wanted, second)
     if (other := optimize_elsewhere(case.model, case.options)) != result.SerializeToString():
         raise Fault(f"unsteady: {other if isinstance(other, str) else 'other bytes elsewhere'}")
+
+
+def _lowers_precision(case: Case) -> bool:
+    """Those passes run once and may leave more to fold, so a second run only has to be right."""
+    return any(name in case.options.get("passes", "") for name in ("low-precision", "quantization"))
 
 
 def _check_results(case: Case, wanted: list[dict[str, Any]], result: onnx.ModelProto) -> None:

@@ -15,6 +15,7 @@ from fuzzing.judge import session
 
 SAMPLES = 2
 MAX_ELEMENTS = 20_000
+_NEVER_EMPTY = {"LSTM", "GRU", "RNN", "Einsum", "Scan"}
 
 Result = tuple[np.dtype[Any], tuple[Any, ...], tuple[str, ...]]
 """The element type, what each sample gives, and the containers."""
@@ -93,7 +94,11 @@ def _parse_type(text: str) -> tuple[np.dtype[Any], tuple[str, ...]]:
 
 
 def _refuse_traps(node: onnx.NodeProto, reads: Sequence[Value]) -> None:
-    """An integer division that the processor traps would end the process."""
+    """What would end the process: some kernels on empty tensors, and some integer divisions."""
+    if node.op_type in _NEVER_EMPTY and not all(
+        sample.size for value in reads if not value.containers for sample in value.samples
+    ):
+        raise Misfit(f"{node.op_type}: the runtime may crash on an empty tensor")
     if node.op_type in ("Div", "Mod") and reads[0].dtype.kind in "iu":
         x, y = reads[0], reads[-1]
         lowest = np.iinfo(x.dtype).min

@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
+import gc
+import json
 import os
 import pickle
 import subprocess
 import sys
-import tempfile
 from collections import Counter
 from functools import cache
 from pathlib import Path
@@ -17,18 +18,25 @@ import onnx
 from fuzzing.snapshots import snapshot
 from graphmill.formats.onnx import from_proto, to_proto
 from graphmill.ir import Graph
-from graphmill.ir.store import Store
-from graphmill.passes import PassContext
+from graphmill.ir.tables import from_tables, to_tables
+from graphmill.ir.tables.columns import to_json
+from graphmill.passes import PassContext, Step
 from graphmill.pipeline.recipe import make_recipe
 from graphmill.planning.options import Options
 
 
 def optimize(model: Graph, options: dict[str, Any]) -> Counter[str]:
-    """Run the steps of the real pipeline, and count the firings of each rule."""
+    """Run the steps of the real pipeline, and count the firings of each rule and pass."""
     fired: Counter[str] = Counter()
-    for step in make_recipe(Options(**options)).steps:
-        fired.update(step.run(model, PassContext()).fired)
+    for step in _steps(json.dumps(options, sort_keys=True)):
+        record = step.run(model, PassContext())
+        fired.update(record.fired or {step.name: 1} if record.changed else {})
     return fired
+
+
+@cache
+def _steps(options: str) -> list[Step]:
+    return make_recipe(Options(**json.loads(options))).steps
 
 
 def optimize_elsewhere(model: onnx.ModelProto, options: dict[str, Any]) -> bytes | str:
@@ -63,18 +71,29 @@ def _twin() -> subprocess.Popen[bytes]:
 
 def _answer(source: onnx.ModelProto, options: dict[str, Any]) -> bytes | str:
     try:
-        with tempfile.TemporaryDirectory() as folder:
-            store = Store(folder)
-            model = store.get_graph(store.put_graph(from_proto(source)))
-            optimize(model, options)
-            if snapshot(store.get_graph(store.put_graph(model))) != snapshot(model):
-                return "the Arrow tables lose a part of the result"
-            return to_proto(model).SerializeToString()
+        model = _through_tables(from_proto(source))
+        optimize(model, options)
+        if snapshot(_through_tables(model)) != snapshot(model):
+            return "the Arrow tables lose a part of the result"
+        return to_proto(model).SerializeToString()
     except Exception as error:
         return f"{type(error).__name__}: {error}"
 
 
+def _through_tables(model: Graph) -> Graph:
+    tables = to_tables(model)
+    files = {table: tables.file(table) for table in tables.columns}
+    weights = {payload.digest: payload for payload in tables.weights}
+    return from_tables(json.loads(to_json(tables.header)), files, weights)
+
+
+def collect_rarely() -> None:
+    """For a process that only checks graphs: Python's default takes a tenth of its time."""
+    gc.set_threshold(50_000)
+
+
 if __name__ == "__main__":
+    collect_rarely()
     while sys.stdin.buffer.peek(1):
         pickle.dump(_answer(*pickle.load(sys.stdin.buffer)), sys.stdout.buffer)
         sys.stdout.flush()

@@ -43,7 +43,8 @@ _ARITHMETIC = """
     ReduceSumSquare ReduceLogSum CumSum BatchNormalization InstanceNormalization
     LayerNormalization GroupNormalization RMSNormalization LpNormalization
     MeanVarianceNormalization LRN Attention RotaryEmbedding Resize Upsample QuantizeLinear
-    DequantizeLinear DynamicQuantizeLinear
+    DequantizeLinear DynamicQuantizeLinear QLinearConv QLinearMatMul QGemm QLinearAdd QLinearMul
+    QLinearConcat QLinearWhere QLinearSigmoid QLinearLeakyRelu QLinearGlobalAveragePool
 """
 _ABSOLUTE = set(_AROUND_ONE.split())
 _ROUNDING = _ABSOLUTE | set(_ARITHMETIC.split())

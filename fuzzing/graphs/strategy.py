@@ -11,6 +11,7 @@ from hypothesis import strategies as st
 from fuzzing.graphs.builder import Builder
 from fuzzing.graphs.cases import Case
 from fuzzing.graphs.evaluation import is_exotic
+from fuzzing.graphs.exporting import vary
 from fuzzing.graphs.motifs import draw_motif, motifs
 from fuzzing.graphs.values import Misfit, Value, onnx_type
 from graphmill.passes.opsets.versions import TARGETS
@@ -45,10 +46,7 @@ def _model(g: Builder) -> onnx.ModelProto:
     model.graph.initializer.extend(g.main.initializers)
     model.graph.input.extend(g.inputs)
     model.graph.output.extend(infos)
-    if g.chance(0.2):
-        for index, node in enumerate(model.graph.node):
-            node.name = f"{node.op_type}_{index}"
-    return onnx.shape_inference.infer_shapes(model) if g.chance(0.2) else model
+    return vary(g, model)
 
 
 def _output(g: Builder, value: Value) -> onnx.ValueInfoProto:
@@ -64,8 +62,10 @@ def _output(g: Builder, value: Value) -> onnx.ValueInfoProto:
 
 def _options(g: Builder) -> dict[str, Any]:
     options = g.options
-    if g.enabled:
-        options["enable"] = sorted(set(g.enabled))
+    arrays = [a for value in g.by_name.values() if not value.containers for a in value.samples]
+    unfit = {rule for rule, holds in g.assumptions.items() if not all(map(holds, arrays))}
+    if enabled := sorted(set(g.enabled) - unfit):
+        options["enable"] = enabled
     if g.chance(0.15) and "max_ir_version" not in options:
         options.setdefault("opset", g.pick(*TARGETS))
     if "opset" in options:

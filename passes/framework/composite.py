@@ -53,12 +53,13 @@ class FixedPoint(Composite):
         return self.when + self.passes
 
     def run_on_model(self, model: Graph) -> bool:
-        managers = [self._manager([step]) for step in self.steps()]
+        steps = self.steps()
+        managers = (self._manager([step]) for step in steps)  # Often `when` alone is needed.
         changed, idle = False, 0
-        for manager in islice(cycle(managers), self.rounds * len(managers)):
+        for manager in islice(cycle(managers), self.rounds * len(steps)):
             if manager.run_passes(model, self.context):
                 changed, idle = True, 0
-            elif (idle := idle + 1) == len(managers) or (idle == len(self.when) and not changed):
+            elif (idle := idle + 1) == len(steps) or (idle == len(self.when) and not changed):
                 break
         return changed
 

@@ -12,7 +12,7 @@ from dataclasses import dataclass
 from functools import cache
 
 from fuzzing.graphs.builder import Builder
-from fuzzing.graphs.values import Value
+from fuzzing.graphs.values import Array, Value
 from graphmill.passes.opsets.versions import TARGETS
 
 Writer = Callable[[Builder], Value | None]
@@ -28,10 +28,13 @@ class Motif:
     enable: Sequence[str]
     weight: int
     converts: bool
+    assumes: Callable[[Array], bool] | None
 
     def __call__(self, g: Builder) -> Value | None:
         if self.enable and not g.chance(0.2):
-            g.enabled.append(g.pick(*self.enable))
+            g.enabled.append(rule := g.pick(*self.enable))
+            if self.assumes:
+                g.assumptions[rule] = self.assumes
         if self.converts and not g.chance(0.1):
             g.options["opset"] = g.pick(*TARGETS)
         return self.write(g)
@@ -43,17 +46,21 @@ def motif(
     enable: Sequence[str] = (),
     weight: int = 1,
     converts: bool = False,
+    assumes: Callable[[Array], bool] | None = None,
 ) -> Callable[[Writer], Writer]:
     """Register a motif for these opsets.
 
     Most graphs that hold it are optimized with one of `enable`, which are rules or passes that
     are off by default. `weight` makes it more frequent, for a motif with many variants.
-    With `converts`, most of them are converted to another opset.
+    With `converts`, most of them are converted to another opset. `assumes` is what the
+    documentation of the rules in `enable` demands of values.
     """
 
     def register(write: Writer) -> Writer:
         name = f"{write.__module__.rpartition('.')[2]}.{write.__name__}"
-        _motifs.append(Motif(name, write, range(since, until + 1), enable, weight, converts))
+        _motifs.append(
+            Motif(name, write, range(since, until + 1), enable, weight, converts, assumes)
+        )
         return write
 
     return register

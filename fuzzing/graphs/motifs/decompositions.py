@@ -57,12 +57,6 @@ def comparison(g: Builder) -> Value:
     return g.node(g.pick("GreaterOrEqual", "LessOrEqual"), x, partner(g, x))
 
 
-@motif(since=9, enable=["decompose-where"])
-def boolean_choice(g: Builder) -> Value:
-    x = g.value("bool")
-    return g.Where(partner(g, x), x, partner(g, x))
-
-
 @motif(since=12, enable=["decompose-last-index"])
 def last_index(g: Builder) -> Value:
     x = g.value(g.near(FLOATS, NUMBERS), rank=range(1, 4))
@@ -167,7 +161,7 @@ def reduction(g: Builder) -> Value:
     return g.node(f"Reduce{kind}", x, axes=g.near(g.axes(x), None), keepdims=g.pick(None, 0))
 
 
-@motif(enable=["reduce-to-pool"])
+@motif(enable=["reduce-to-pool"], assumes=lambda a: a.size > 0 and (a == a).all())
 def spatial_reduction(g: Builder) -> Value:
     x = g.value(rank=range(3, 6))
     axes = g.some(range(g.near(2, 1), x.rank))

@@ -1,0 +1,33 @@
+"""The options that demand something of the result, and that a model may be refused for."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import onnx
+
+from fuzzing.graphs.exporting import bodies_of, walk
+from fuzzing.judge import Fault
+
+_LOWERED_TO = {"lower-to-opset17": 17, "lower-to-opset13": 13, "convert-to-legacy": 11}
+
+
+def may_refuse(options: dict[str, Any]) -> bool:
+    asked = {*options, *options.get("enable", ())}
+    return not asked.isdisjoint({"opset", "max_ir_version", "avoid_ops", *_LOWERED_TO})
+
+
+def check_requests(options: dict[str, Any], result: onnx.ModelProto) -> None:
+    opset = next(entry.version for entry in result.opset_import if not entry.domain)
+    limits = [_LOWERED_TO[name] for name in options.get("enable", ()) if name in _LOWERED_TO]
+    if opset > min(limits) if limits else opset != options.get("opset", opset):
+        raise Fault(f"ignored: the opset is {opset}")
+    if result.ir_version > options.get("max_ir_version", result.ir_version):
+        raise Fault(f"ignored: the IR version is {result.ir_version}")
+    nodes = [node for owner in (result.graph, *result.functions) for node in walk(owner.node)]
+    if left := sorted({node.op_type for node in nodes} & set(options.get("avoid_ops", ()))):
+        raise Fault(f"ignored: {left[0]} is not avoided")
+    names = {name for node in nodes for name in node.output}
+    names |= {t.name for graph in (result.graph, *bodies_of(nodes)) for t in graph.initializer}
+    if lost := sorted(set(options.get("keep", ())) - names):
+        raise Fault(f"ignored: {lost[0]} is not kept")

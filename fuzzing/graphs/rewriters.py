@@ -1,0 +1,25 @@
+"""All that a run should fire."""
+
+from __future__ import annotations
+
+from functools import cache
+
+from graphmill.passes import MatcherPass, PassBase, Step
+from graphmill.passes.framework.registry import all_passes
+from graphmill.passes.opsets import converters  # noqa: F401 - it fills the table
+from graphmill.passes.opsets.conversion import CONVERTERS
+
+
+@cache
+def rewriters() -> dict[str, list[str]]:
+    """By family: every rule, the other passes of the default pipeline, and the opset converters."""
+    pipeline = {type(part) for part in Step.of("common-optimizations").passes()}
+    families: dict[str, list[str]] = {}
+    for kind in all_passes():
+        name = kind.type_info.name
+        is_rewriter = kind in pipeline and kind.parts is PassBase.parts and name != "validate"
+        if is_rewriter or issubclass(kind, MatcherPass):
+            family = kind.__module__.removeprefix("graphmill.passes.").partition(".")[0]
+            families.setdefault(family, []).append(name)
+    families["opsets"] = sorted({converter.name for converter in CONVERTERS.values()})
+    return families
