@@ -13,7 +13,7 @@ def main() -> int:
     parser = argparse.ArgumentParser(prog="python -m fuzzing.parsers", description=__doc__)
     add = parser.add_argument
     add("names", nargs="*", metavar="NAME", help=f"of {', '.join(TARGETS)}; all by default")
-    add("--seconds", type=float, default=60, help="for each parser (default: 60)")
+    add("--seconds", type=float, default=60, help="of CPU time in each parser (default: 60)")
     add("--count", type=int, help="try this many inputs, however long it takes")
     add("--seed", type=int, default=0, help="the same seed gives the same inputs")
     add("--findings", type=Path, help="the folder for findings (default: a new temporary one)")

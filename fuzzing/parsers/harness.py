@@ -10,7 +10,6 @@ import signal
 import subprocess
 import sys
 import tempfile
-import time
 from collections import Counter
 from contextlib import suppress
 from dataclasses import dataclass, field
@@ -43,10 +42,13 @@ class Tally:
     messages: Counter[str] = field(default_factory=Counter)
     findings: dict[str, tuple[int, bytes, Outcome]] = field(default_factory=dict)
     """The first input of each fault, after its number in the run."""
+    seconds: float = 0
+    """The CPU time that reading took, without the making of inputs."""
 
     def __str__(self) -> str:
         return (
-            f"{self.kinds.total():,} tried, {self.kinds['accepted']:,} accepted, "
+            f"{self.kinds.total():,} tried in {self.seconds:.0f} s, "
+            f"{self.kinds['accepted']:,} accepted, "
             f"{self.kinds['refused']:,} refused with {len(self.messages):,} distinct messages, "
             f"{len(self.findings):,} findings"
         )
@@ -56,9 +58,9 @@ def fuzz(module: str, seed: int, count: int | None, seconds: float = 0) -> Tally
     """The seeds as they are, then their mutations: `count` in all, or else for `seconds`."""
     with Reader(module) as reader:
         target: Target = importlib.import_module(module)
-        seeds, tally, end = target.seeds(), Tally(), time.monotonic() + seconds
+        seeds, tally = target.seeds(), Tally()
         for number in itertools.count() if count is None else range(count):
-            if count is None and time.monotonic() > end:
+            if count is None and tally.seconds >= seconds:
                 break
             rng, is_seed = Random(f"{seed} {number}"), number < len(seeds)
             content = seeds[number] if is_seed else target.mutate(rng.choice(seeds), rng)
@@ -66,6 +68,7 @@ def fuzz(module: str, seed: int, count: int | None, seconds: float = 0) -> Tally
             if is_seed and outcome.kind == "refused":
                 outcome = outcome._replace(kind="sound file refused")
             tally.kinds[outcome.kind] += 1
+            tally.seconds += outcome.seconds
             if outcome.is_finding:
                 tally.findings.setdefault(outcome.summary, (number, content, outcome))
             elif outcome.kind == "refused":
@@ -82,7 +85,7 @@ class Reader:
     """A child process that reads one input after another, and is replaced when it dies."""
 
     def __init__(self, module: str, caps: Caps | None = None) -> None:
-        self._setup = module, caps or Caps()
+        self._module, self._caps = module, caps or Caps()
         self._child: subprocess.Popen[bytes] | None = None
 
     def __enter__(self) -> Reader:
@@ -93,14 +96,14 @@ class Reader:
 
     def read(self, content: bytes) -> Outcome:
         if self._child is None and self._start() is None:
-            raise RuntimeError(f"{self._setup[0]} does not start: {self._stop()[1]}")
+            raise RuntimeError(f"{self._module} does not start: {self._stop()[1]}")
         if (outcome := self._ask(content)) is not None:
             return outcome
         status, log = self._stop()
         kind = "hang" if -status in (signal.SIGPROF, signal.SIGALRM) else "crash"
         cause = signal.strsignal(-status) if status < 0 else f"exit status {status}"
         frame = next((line.strip() for line in log.splitlines() if "File" in line), "")
-        return Outcome(kind, f"{cause} {frame}".strip(), f"{cause}\n{log}")
+        return Outcome(kind, f"{cause} {frame}".strip(), f"{cause}\n{log}", self._caps.seconds)
 
     def _start(self) -> Outcome | None:
         self._scratch = tempfile.TemporaryDirectory(prefix="graphmill-fuzzing-")
@@ -122,7 +125,7 @@ class Reader:
                 cwd=ROOT,
                 env=environment,
             )
-        return self._ask((*self._setup, folder))
+        return self._ask((self._module, self._caps, folder))
 
     def _ask(self, request: object) -> Outcome | None:
         """None if the child dies."""

@@ -22,6 +22,8 @@ class Outcome(NamedTuple):
     summary: str = ""
     """Equal for inputs that end alike."""
     detail: str = ""
+    seconds: float = 0
+    """Of CPU time. A death counts as the whole cap, so that a run of them ends."""
 
     @property
     def is_finding(self) -> bool:
