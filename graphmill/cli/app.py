@@ -39,7 +39,7 @@ _COMMANDS: tuple[Callable[..., int | None], ...] = (
 )
 
 
-def run(arguments: Sequence[str]) -> int:
+def commands() -> App:
     app = App(
         name="graphmill",
         help=_HELP,
@@ -53,9 +53,13 @@ def run(arguments: Sequence[str]) -> int:
     upkeep.command(cache.info)
     upkeep.command(cache.prune)
     app.command(upkeep)
+    return app
+
+
+def run(arguments: Sequence[str]) -> int:
     unset_empty_variables()
     try:
-        function, bound, _ = app.parse_args(arguments, print_error=False, exit_on_error=False)
+        function, bound, _ = commands().parse_args(arguments, print_error=False, exit_on_error=False)
         return function(*bound.args, **bound.kwargs) or 0
     except CycloptsError as error:
         return _complain(explain_mistake(error, arguments), USAGE_ERROR)

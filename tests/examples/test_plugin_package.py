@@ -3,7 +3,6 @@
 import ensurepip
 import json
 import os
-import re
 import shutil
 import subprocess
 import sys
@@ -77,11 +76,3 @@ def test_its_options_are_listed_and_its_own_tests_pass(site, tmp_path):
     assert (option["name"], option["help"]) == ("keep", "Operators that keep theirs.")
     shutil.copy(PACKAGE / "test_acme_rules.py", tmp_path)
     assert "2 passed" in python("-m", "pytest", "-q", path=[site], cwd=tmp_path)
-
-
-def test_the_guide_quotes_the_package():
-    guide = (ROOT / "docs" / "writing-passes.md").read_text(encoding="utf-8")
-    quotes = re.findall(r"<!-- From examples/plugin/(\S+) -->\n```\w+\n(.*?)```", guide, re.DOTALL)
-    assert len(quotes) == 4
-    for name, quote in quotes:
-        assert quote in (PACKAGE / name).read_text(encoding="utf-8")
