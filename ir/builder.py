@@ -180,7 +180,13 @@ def _attribute(schema: Schema, name: str, setting: Value | AttrValue) -> Attr:
         setting = known
     if not kind.is_list and isinstance(setting, list | tuple):
         [setting] = setting
-    return Attr.of(setting, kind)
+    if name == "axes" and schema.onnx.name == "Squeeze" and isinstance(setting, list | tuple):
+        setting = sorted(setting)  # ONNX's checker relies on that below opset 11.
+    try:
+        with np.errstate(over="raise"):
+            return Attr.of(setting, kind)
+    except FloatingPointError:
+        raise NotExpressible(f"{name} is too large for float32") from None
 
 
 def _needs(op: str, version: int, parameter: str | None = None) -> str:

@@ -104,9 +104,11 @@ class CommonOptimizations(Composite):
             Step.of(Decompositions),
             *lowering,
         ]
+        afresh = [Step.of("reinfer-shapes"), Step.of("fix-rt-info")]
         return [
             Step.of(MOCTransformations, opset=self.opset),
             Step.of(FixedPoint, when=endgame, passes=_one_round()),
+            Step.of(FixedPoint, when=afresh, passes=[*_one_round(), *endgame]),
             Step.of("resolve-name-collisions"),
             Step.of("enumerate-nodes"),
             Step.of("validate"),

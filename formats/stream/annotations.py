@@ -1,5 +1,6 @@
 """Whether the open parts of an archive, `extra` and `marks`, are as their readers expect."""
 
+import json
 from collections.abc import Mapping
 from typing import Any
 
@@ -28,4 +29,5 @@ def _check(held: Mapping[str, Any], forms: Mapping[str, Any], proto: Message | N
     for key in held.keys() & forms:
         require(schema.fits(held[key], forms[key]), f'its annotation "{key}" has a wrong form')
         if proto is not None and forms[key] is schema.MESSAGES:
+            json.dumps(held[key], ensure_ascii=False).encode()  # A lone surrogate breaks protobuf.
             write_extra(proto, held, key)

@@ -112,6 +112,7 @@ class _Links:
             graph, producer = _index(edge["graph"], self._graphs, "a graph"), edge["producer"]
             kinds = ("input", "initializer") if producer is None else ("result",)
             require(edge["kind"] in kinds, "a value is of a wrong kind")
+            require(producer is not None or bool(edge["name"]), "an input or a weight has no name")
             require(schema.fits(edge["containers"], schema.CONTAINERS), "a value has a wrong type")
             if producer is not None:
                 node = self._nodes[_index(producer, self._nodes, "a node")]

@@ -100,7 +100,7 @@ def _lowers_precision(case: Case) -> bool:
 def _check_results(case: Case, wanted: list[dict[str, Any]], result: onnx.ModelProto) -> None:
     with blame("invalid: does not load"):
         candidate = session(result)
-    leeway = Leeway(case.model, case.samples)
+    leeway = Leeway(case)
     for number, feed in enumerate(case.samples):
         with blame(f"invalid: does not run sample {number}"):
             got = run(candidate, feed)

@@ -10,12 +10,12 @@ import numpy as np
 import onnx
 from onnx import TensorProto, helper, numpy_helper
 
-from fuzzing.graphs.values import Misfit, Value, onnx_type
+from fuzzing.graphs.values import Array, Misfit, Value, onnx_type
 from fuzzing.judge import session
 
 SAMPLES = 2
 MAX_ELEMENTS = 20_000
-_NEVER_EMPTY = {"LSTM", "GRU", "RNN", "Einsum", "Scan"}
+_NEVER_EMPTY = {"LSTM", "GRU", "RNN", "Einsum", "Scan", "InstanceNormalization"}
 
 Result = tuple[np.dtype[Any], tuple[Any, ...], tuple[str, ...]]
 """The element type, what each sample gives, and the containers."""
@@ -40,6 +40,7 @@ def names_read(nodes: Sequence[onnx.NodeProto]) -> Iterator[str]:
 def evaluate(node: onnx.NodeProto, reads: Sequence[Value], empty: onnx.ModelProto) -> list[Result]:
     """`empty` has the versions and the functions, and is filled in."""
     _refuse_traps(node, reads)
+    _refuse_the_undefined(node, reads)
     graph = empty.graph
     feeds: list[dict[str, Any]] = [{} for _ in range(SAMPLES)]
     for value in reads:
@@ -105,3 +106,21 @@ def _refuse_traps(node: onnx.NodeProto, reads: Sequence[Value]) -> None:
         for above, below in zip(x.samples, y.samples, strict=True):
             if (below == 0).any() or ((below == -1).any() and (above == lowest).any()):
                 raise Misfit(f"{node.op_type}: undefined for these integers")
+
+
+def _refuse_the_undefined(node: onnx.NodeProto, reads: Sequence[Value]) -> None:
+    """Results that are accidents of a kernel, so that there is nothing to hold a rule to."""
+    samples = reads[0].samples if reads else ()
+    if node.op_type in ("ArgMax", "ArgMin", "TopK") and any((s != s).any() for s in samples):
+        raise Misfit(f"{node.op_type}: NaN has no place in an order")
+    if node.op_type == "ConcatFromSequence" and not all(_can_join(node, s) for s in samples):
+        raise Misfit(f"{node.op_type}: the runtime takes any empty part, and may leave a gap")
+
+
+def _can_join(node: onnx.NodeProto, parts: Sequence[Array]) -> bool:
+    settings = {attribute.name: attribute.i for attribute in node.attribute}
+    shapes = [list(part.shape) for part in parts]
+    for shape in () if settings.get("new_axis") else shapes:
+        if -len(shape) <= settings["axis"] < len(shape):
+            del shape[settings["axis"]]
+    return all(shape == shapes[0] for shape in shapes)

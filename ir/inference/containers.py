@@ -58,7 +58,11 @@ def sequence_length(node: Node, sequence: Type) -> Type:
 
 @infers("SplitToSequence")
 def split_to_sequence(node: Node, x: Type, *_: Type) -> Type:
-    sizes = [OPEN] if node.input(1) is not None else [1] * node.attrs.int("keepdims")
+    lengths, keepdims = node.input(1), node.attrs.int("keepdims")
+    if not keepdims and lengths is not None and lengths.rank != 1:
+        # The specification ignores keepdims beside any lengths, the runtime only beside a list.
+        return wrapped("sequence", Type(x.dtype))
+    sizes = [OPEN] if lengths is not None else [1] * keepdims
     shape = x.shape and with_size(x.shape, node.attrs.int("axis"), *sizes)
     return wrapped("sequence", Type(x.dtype, shape))
 

@@ -111,6 +111,8 @@ def _rejoin(m: Match, x: Value, lengths: Value | None, axis: int, squeezes: bool
 
     if not (sizes := _sizes(x, lengths, axis)):
         raise Decline("the sequence is empty")
+    if len(set(sizes)) > 1:  # The runtime lets that pass if the odd ones are empty.
+        raise Decline("the pieces differ in size")
     if stacks:
         x, axis = m.op.Unsqueeze(x, axes=[target]), axis + (axis >= target)
     pieces = m.node_with_outputs(len(sizes), "Split", x, split=sizes, axis=axis).outputs

@@ -7,6 +7,7 @@ from collections.abc import Sequence
 from graphmill.ir import DType, Graph, Node, Type, Value
 from graphmill.ir.builder import Builder
 from graphmill.ir.graph import Port
+from graphmill.ir.inference.engine import forget_types
 from graphmill.ir.types import Declared
 from graphmill.passes import Decline, Match, op, p, rule
 from graphmill.passes.decompositions.cells import Cell, activations_of
@@ -45,8 +46,13 @@ def _by_direction(m: Match, layer: Node) -> Sequence[Value]:
 
 @rule(_LAYER(p.x, p.w, p.r, ...), enabled=False, proves_shape=True)
 def decompose_rnn(m: Match, x: Value, w: Value) -> Sequence[Value] | Decline:
-    """LSTM, GRU, RNN -> a MatMul of the whole sequence, and a Scan of cells"""
+    """LSTM, GRU, RNN -> a MatMul of the whole sequence, and a Scan of cells
+
+    onnxruntime's Scan rejects a sequence without steps.
+    """
     layer = m.root
+    if x.shape and x.shape[0] == 0:
+        return Decline("the sequence is empty")
     if m.opset < 11:
         return Decline("needs opset 11")
     direction = layer.attrs.string("direction")
@@ -108,6 +114,7 @@ def _body(m: Match, cell: Cell, states: list[Value], sequences: list[Value]) -> 
         m.constants[constant] = None
     body.set_inputs(map(_port, inputs))
     body.set_outputs(map(_port, [*new, output]))
+    forget_types(body)  # Inference takes the type of a state for proved, and would add no shape.
     return body
 
 

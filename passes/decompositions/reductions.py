@@ -43,7 +43,7 @@ def decompose_reduce(m: Match, x: Value) -> Value | Decline:
 def reduce_to_pool(m: Match, x: Value) -> Value | Decline:
     """ReduceMean, ReduceMax over spatial axes -> AveragePool, MaxPool or their global forms
 
-    onnxruntime's pools do not pass NaN on as its ReduceMax does.
+    onnxruntime's pools do not pass NaN on as its ReduceMax does, and they reject empty inputs.
     """
     if not x.dtype.is_float:
         return Decline("not a float")
@@ -51,12 +51,14 @@ def reduce_to_pool(m: Match, x: Value) -> Value | Decline:
     axes = [axis + len(shape) for axis in reduced_axes(m.root)]
     if not 3 <= len(shape) <= 5 or min(axes) < 2:
         return Decline("the axes are not the spatial ones")
+    if 0 in shape:
+        return Decline("the input is empty")
     kind = "AveragePool" if m.root.op == "ReduceMean" else "MaxPool"
     if len(axes) == len(shape) - 2:
         pooled = m.node(f"Global{kind}", x).output
     else:
         kernel = static(shape[axis] if axis in axes else 1 for axis in range(2, len(shape)))
-        if kernel is None or 0 in kernel:
+        if kernel is None:
             return Decline("the count is not fixed")
         pooled = m.node(kind, x, kernel_shape=kernel).output
     return pooled if m.root.attrs.int("keepdims") else m.op.Squeeze(pooled, axes=axes)

@@ -8,7 +8,7 @@ from math import prod
 import numpy as np
 
 from graphmill.ir import Const, DType, Node, Shape, Value
-from graphmill.ir.dims import static
+from graphmill.ir.dims import is_positive, static
 from graphmill.passes import Decline, Match, Pattern, op, p, rule
 from graphmill.passes.fusions.axes import reduced_axes
 from graphmill.passes.fusions.scalars import scalar_of
@@ -155,7 +155,10 @@ def _data(x: Value, back: Value | None) -> Value:
 def _trailing_shape(x: Value, axes: list[int]) -> Shape:
     if x.shape is None or not axes or axes != list(range(-len(axes), 0)):
         raise Decline("the axes are not the last ones")
-    return x.shape[-len(axes) :]
+    shape = x.shape[-len(axes) :]
+    if 0 in shape:  # onnxruntime's norms reject that.
+        raise Decline("there is nothing to normalize")
+    return shape
 
 
 def _wait_for(m: Match, kind: str, fits: Callable[[Value], bool]) -> None:
@@ -195,6 +198,8 @@ def _spans(value: Value, shape: Shape, x: Value) -> bool:
 def _spread(m: Match, value: Value, shape: Shape, x: Value) -> Value:
     if not _spans(value, shape, x):
         raise Decline("the scale or bias varies along other axes")
+    if not all(map(is_positive, shape)):
+        raise Decline("there may be nothing to normalize")
     if isinstance(value, Const) and value.shape != shape and (sizes := static(shape)):
         m.must_fit(prod(sizes) - value.size)
         own = value.array().reshape(value.shape[-len(sizes) :])

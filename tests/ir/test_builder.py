@@ -81,3 +81,16 @@ def test_what_the_opset_lacks_is_refused_with_a_reason(opset, build, reason):
     _, builder, x = start(opset)
     with pytest.raises(NotExpressible, match=reason):
         build(builder.op, x)
+
+
+def test_the_axes_of_an_old_squeeze_are_sorted():
+    _, m, x = start(opset=9)
+    wide = m.op.Unsqueeze(x, axes=[0, 3])
+    result = m.op.Add(m.op.Squeeze(wide, axes=[3, 0]), x)
+    np.testing.assert_array_equal(run(m, result), 2 * X)
+
+
+def test_an_attribute_past_float32_is_refused():
+    _, m, x = start()
+    with pytest.raises(NotExpressible, match="alpha is too large for float32"):
+        m.op.LeakyRelu(x, alpha=1e39)

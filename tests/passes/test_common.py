@@ -1,5 +1,6 @@
 """The default pipeline as a whole."""
 
+import numpy as np
 import pytest
 from graph_text import Frame
 
@@ -42,3 +43,11 @@ def test_decompositions_are_off_and_switch_their_inverses_off():
     config = PassConfig()
     config.enable("decompose-activation")
     assert config.is_disabled("hard-swish-fusion")
+
+
+def test_shapes_are_inferred_afresh_at_the_end():
+    """It is `reinfer-shapes` that sees that the Reshape which the rules leave does nothing."""
+    halving = Frame(CommonOptimizations, "(float[N] x) => (float[?] y)", "int64[1] two = {2}")
+    halving.options["samples"] = [{"x": np.ones(4, np.float32)}]
+    nodes = "s = Shape(x) h = Div(s, two) e = Mul(h, two) r = Reshape<allowzero = 1>(x, e)"
+    halving.rewrites(f"{nodes} y = Neg(r)", "y = Neg(x)")

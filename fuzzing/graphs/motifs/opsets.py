@@ -54,7 +54,7 @@ def part(g: Builder) -> Value:
 def squeeze(g: Builder) -> Value:
     x = g.value(ANY)
     axes = [axis - g.pick(0, x.rank + 2) for axis in g.shuffled(range(x.rank + 2))[:2]]
-    return g.Squeeze(g.Unsqueeze(x, axes=axes), axes=g.near(axes[:1], None))
+    return g.Squeeze(g.Unsqueeze(x, axes=axes), axes=g.near(axes[: g.integer(1, 2)], None))
 
 
 @motif(converts=True)

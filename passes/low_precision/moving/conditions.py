@@ -3,6 +3,7 @@
 import numpy as np
 
 from graphmill.ir import Const, Node, Value
+from graphmill.ir.dims import Dim, is_positive
 from graphmill.ir.fake_quantize import FAKE_QUANTIZE
 from graphmill.passes import Decline, Match, p
 from graphmill.passes.framework.match import Floats
@@ -55,6 +56,21 @@ def per_tensor(view: Dequantization) -> Dequantization:
     if view.axis is not None:
         raise Decline("the parameters are not per tensor")
     return view
+
+
+def reduced_sizes(reduction: Node) -> list[Dim] | None:
+    shape, axes = reduction.operands[0].shape, reduction.ints("axes")
+    if shape is None or axes is None:
+        return None
+    takes_all = not axes and not reduction.attrs.int("noop_with_empty_axes", 0)
+    return list(shape) if takes_all else [shape[axis] for axis in axes]
+
+
+def check_not_empty(reduction: Node) -> None:
+    """What stands for no elements, such as -inf, is not what the integers would give."""
+    sizes = reduced_sizes(reduction)
+    if sizes is None or not all(map(is_positive, sizes)):
+        raise Decline("there may be nothing to reduce")
 
 
 def check_axis(is_untouched: bool) -> None:

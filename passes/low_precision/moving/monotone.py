@@ -10,6 +10,7 @@ from graphmill.passes.framework.match import Floats
 from graphmill.passes.low_precision.moving.conditions import (
     ACTIVATION,
     check_axis,
+    check_not_empty,
     constant_of,
     increasing,
     keep_pairs_apart,
@@ -44,6 +45,7 @@ def move_through_max_pool(m: Match, x: Value) -> Value | list[Value] | Decline:
 def move_through_extremum(m: Match) -> list[Value]:
     """ReduceMax and ReduceMin run on the integers"""
     view = increasing(movable_view(m.root))
+    check_not_empty(m.root)
     return move_dequantization_after(m, m.root, view, behind=[view_for(m.root, view)])
 
 

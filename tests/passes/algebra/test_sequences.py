@@ -3,6 +3,7 @@ import pytest
 from graph_text import Frame, scalars
 
 from graphmill.passes.algebra.sequences import eliminate_sequence, eliminate_sequence_split
+from graphmill.testing import parse_model
 
 NUMBERS = scalars("int64", minus=-1, zero=0, one=1, two=2, three=3)
 PAIR = "n = Neg(x) s = SequenceConstruct(x, n)"
@@ -161,3 +162,15 @@ def test_no_pieces_are_not_joined():
     nodes = never_run("s = SplitToSequence<axis = 1>(empty) t = ConcatFromSequence<axis = 0>(s)")
     frame = Frame(eliminate_sequence_split, signature, "bool no = {0}")
     frame.keeps(nodes, because="the sequence is empty")
+
+
+def test_an_empty_piece_is_not_stacked_with_others():
+    frame = Frame(eliminate_sequence_split, "(float[1] x) => (float[?,?] y)", "int64[2] n = {0, 1}")
+    nodes = "s = SplitToSequence(x, n) y = ConcatFromSequence<axis = 0, new_axis = 1>(s)"
+    frame.keeps(nodes, because="the pieces differ in size")
+
+
+def test_an_ambiguous_keepdims_gives_no_rank():
+    nodes = "s = SplitToSequence<keepdims = 0>(x, one) y = SequenceAt(s, one)"
+    model = parse_model(splitting(1).text(nodes))
+    assert model.nodes()[0].output.type.shape is None

@@ -90,3 +90,9 @@ def test_reductions_as_pools(kind, axes):
 def test_a_reduction_of_channels_is_no_pool():
     text = model("y = ReduceMean(x, channels)")
     assert_unchanged(find_pass("reduce-to-pool"), text, because="the axes are not the spatial ones")
+
+
+def test_a_reduction_of_nothing_is_no_pool():
+    text = """g (float[2,0,3] x) => (float[2,0,1] y, int64[3] z) <int64[1] last = {-1}> {
+        y = ReduceMax(x, last)  z = Shape(x) }"""
+    assert_unchanged(find_pass("reduce-to-pool"), text, because="the input is empty")

@@ -67,3 +67,20 @@ def test_batch_first_layers_stay():
     manager.register_pass(decompose_rnn)
     assert not manager.run_passes(from_proto(parse_proto(text)), context)
     assert "the batch comes first" in context.recorder.declined["decompose-rnn"]
+
+
+def test_a_sequence_without_steps_stays():
+    text = """g (float[0,3,5] x) => (float[0,1,3,2] y) <float[1,2,5] w, float[1,2,2] r> {
+        y = RNN<hidden_size = 2>(x, w, r) }"""
+    manager, context = Manager(), PassContext()
+    manager.register_pass(decompose_rnn)
+    assert not manager.run_passes(from_proto(parse_proto(text)), context)
+    assert "the sequence is empty" in context.recorder.declined["decompose-rnn"]
+
+
+def test_the_body_has_shapes_for_the_rules_that_follow():
+    model, manager = from_proto(parse_proto(layer("RNN", full=False))), Manager()
+    manager.register_pass(decompose_rnn)
+    manager.run_passes(model, PassContext())
+    [body] = [body for node in model.nodes() for body in node.bodies]
+    assert [value.shape for value in body.inputs] == [(3, 2), (3, 2)]

@@ -242,3 +242,20 @@ def test_a_long_chain_needs_no_recursion():
 def test_an_identity_that_names_an_output_stays():
     kind = returning(lambda m, x: x, op.Identity(p.x))
     assert_unchanged(kind, vector("y = Identity(x)"), because="an output needs a node of its own")
+
+
+def test_a_rule_stops_looking_at_the_siblings_of_very_many_nodes():
+    seen = []
+
+    @rule(op.Elu(p.x))
+    def demo_count_siblings(m):
+        seen.append(len(m.siblings()))
+        return Decline("only looking")
+
+    nodes = " ".join(f"y{n} = Elu(x)" for n in range(500))
+    model = parse_model(f"g (float x) => (float y0) {{ {nodes} }}")
+    manager, context = Manager(), PassContext()
+    manager.register_pass(demo_count_siblings)
+    manager.run_passes(model, context)
+    assert 0 < len(seen) < 50 and set(seen) == {500}
+    assert "too many neighbours to look at" in context.recorder.declined["demo-count-siblings"]

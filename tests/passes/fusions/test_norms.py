@@ -1,3 +1,4 @@
+import numpy as np
 import pytest
 from graph_text import Frame
 
@@ -118,3 +119,15 @@ def test_group_norm():
     other = nodes.replace("groups", "mixed").replace("back", "all")
     fused.keeps(other, "the Reshapes do not group channels")
     Frame(group_norm_fusion, signature, constants, opset=18).keeps(nodes, "needs opset 21")
+
+
+@pytest.mark.parametrize("size", [0, "N"])
+def test_a_size_that_can_be_zero_is_not_normalized(size):
+    signature = f"(float[2,{size}] x) => (float[2,{size}] y, int64[1] first)"
+    samples = [{"x": np.ones((2, 3 if size else 0), np.float32)}]
+    frame = Frame(
+        layer_norm_fusion, signature, CONSTANTS.format("float"), opset=17, samples=samples
+    )
+    nodes = core() + "own = ReduceSum<keepdims = 0>(x, first) y = Mul(n, own)"
+    reason = "there may be nothing to normalize" if size else "there is nothing to normalize"
+    frame.keeps("first = Constant<value_ints = [0]>() " + nodes, because=reason)

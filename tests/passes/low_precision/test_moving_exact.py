@@ -2,7 +2,16 @@
 
 import numpy as np
 import pytest
-from dequantized_text import DQ, PARAMETERS, levels, moved, outputs_of, reasons, run_passes
+from dequantized_text import (
+    DQ,
+    PARAMETERS,
+    graph_of,
+    levels,
+    moved,
+    outputs_of,
+    reasons,
+    run_passes,
+)
 from graph_text import Frame
 
 from graphmill.passes import MoveDequantization
@@ -231,3 +240,8 @@ def test_unknown_ranks():
     assert reasons(MoveDequantization, pool) == {"rank is unknown"}
     gather = frame(None).text(f"{DQ['axis']}  y = Gather(x, b)").replace("float b", "int64[] b")
     assert reasons(MoveDequantization, gather) == {"the rank of the indices is unknown"}
+
+
+def test_the_largest_of_what_may_be_nothing_stays():
+    text = graph_of(f"{DQ['tensor']}  y = ReduceMax(x, zero)").replace("uint8[2,", "uint8[N,")
+    assert reasons(move_through_extremum, text) == {"there may be nothing to reduce"}

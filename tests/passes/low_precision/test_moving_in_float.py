@@ -125,3 +125,8 @@ def test_float16_would_overflow():
     text = """g (uint8[2,999] q) => (float16[1,1] y) <float16 s = {11264}> {
         x = DequantizeLinear(q, s)  y = ReduceSum(x) }"""
     assert reasons(move_through_reduction, text, opset=19) == {"sums of levels need float32"}
+
+
+def test_a_mean_of_what_may_be_nothing_stays():
+    text = graph_of(f"{TENSOR}  y = ReduceMean(x, zero)").replace("uint8[2,", "uint8[N,")
+    assert reasons(move_through_reduction, text) == {"there may be nothing to reduce"}

@@ -4,15 +4,18 @@ import math
 
 import numpy as np
 
-from graphmill.ir import Const, Node, Value
+from graphmill.ir import Const, Value
+from graphmill.ir.dims import static
 from graphmill.passes import Decline, Match, op, p, rule
 from graphmill.passes.low_precision.moving.conditions import (
     ACTIVATION,
     check_axis,
+    check_not_empty,
     check_resize,
     constant_of,
     is_dequantized,
     per_tensor,
+    reduced_sizes,
     view_for,
 )
 from graphmill.passes.low_precision.moving.in_float.units import float_view
@@ -43,20 +46,12 @@ def move_through_reduction(m: Match) -> list[Value] | Decline:
     view = float_view(m.root)
     behind = view_for(m.root, view)
     if m.root.op == "ReduceSum" and not is_zero(view.zero_point):
-        if (count := _count(m.root)) is None:
+        if (sizes := reduced_sizes(m.root)) is None or (fixed := static(sizes)) is None:
             return Decline("the number of terms is not static")
-        behind = with_parameters(behind, behind.scale, count * behind.zero_point)
+        behind = with_parameters(behind, behind.scale, math.prod(fixed) * behind.zero_point)
+    elif not is_zero(view.zero_point):
+        check_not_empty(m.root)
     return move_dequantization_after(m, m.root, view, behind=[behind], in_float=True)
-
-
-def _count(reduction: Node) -> int | None:
-    shape, axes = reduction.operands[0].shape, reduction.ints("axes")
-    if shape is None or axes is None:
-        return None
-    takes_all = not axes and not reduction.attrs.int("noop_with_empty_axes", 0)
-    dims = shape if takes_all else [shape[axis] for axis in axes]
-    sizes = [dim for dim in dims if isinstance(dim, int)]
-    return math.prod(sizes) if len(sizes) == len(dims) else None
 
 
 @rule(
