@@ -32,8 +32,6 @@ _ARITHMETIC = """
 """
 _ABSOLUTE = set(_AROUND_ONE.split())
 _ROUNDING = _ABSOLUTE | set(_ARITHMETIC.split())
-_WITH_ZERO_POINTS = 8
-"""onnxruntime's own integer kernels add zero points in float32, which costs them three bits."""
 _SIGN_OF_ZERO = {"Relu", "Clip", "Min", "Max", "Neg", "ReduceMin", "ReduceMax", "MaxPool"}
 _ONLY_FIRST_OPERAND = {"Pow", "Resize", "Upsample"}
 
@@ -75,8 +73,7 @@ class _Shaker:
         for index, name in enumerate(node.input[: shaken_operands if rounds else 0]):
             if (kind := self._types.get(name)) in _EPSILON:
                 node.input[index] = self._name()
-                relative = _EPSILON[kind] * (_WITH_ZERO_POINTS if node.domain else 1)
-                self._shake(name, node.input[index], kind, relative)
+                self._shake(name, node.input[index], kind, _precision(node, kind))
         self._nodes.append(node)
         for index, name in enumerate(node.output):
             kind = self._types.get(name)
@@ -143,6 +140,15 @@ class _Shaker:
 
     def _name(self) -> str:
         return f"shaken{next(self._numbers)}"
+
+
+def _precision(node: onnx.NodeProto, kind: int) -> float:
+    """With which the node takes its operands."""
+    if node.domain:  # The runtime's own integer kernels add zero points in float32.
+        return 8 * _EPSILON[kind]
+    if node.op_type == "Attention":  # Its scale is a float32 even for doubles.
+        return max(_EPSILON[kind], _EPSILON[TensorProto.FLOAT])
+    return _EPSILON[kind]
 
 
 def _only_copies(node: onnx.NodeProto) -> bool:
