@@ -78,7 +78,11 @@ def inherit(node: Node, replaced: Iterable[Node], by: str) -> None:
             ledger.copied(old, node, by)
         sources.update(dict.fromkeys(old.sources))
         rules.update(dict.fromkeys(old.rules))
-        node.marks |= {key: old.marks[key] for key in PROTECTIVE_MARKS if key in old.marks}
+        for mark in PROTECTIVE_MARKS:
+            if mark in old.marks:
+                node.marks[mark] = old.marks[mark]
+                if (key := f"graphmill.{mark}") in old.metadata:  # So the file says it too.
+                    node.metadata[key] = old.metadata[key]
         if MARKUP in old.marks and old.op == node.op:
             node.marks[MARKUP] = old.marks[MARKUP]
     node.sources, node.rules = tuple(sources)[:MAX_SOURCES], tuple(rules | {by: None})

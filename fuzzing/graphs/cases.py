@@ -28,6 +28,9 @@ class Case:
 
     def text(self) -> str:
         lines = [f"# options: {json.dumps(self.options)}"]
+        for index, node in enumerate(self.model.graph.node):  # ONNX's text leaves these out.
+            for entry in node.metadata_props:
+                lines.append(f"# metadata: {json.dumps([index, entry.key, entry.value])}")
         for sample in self.samples:
             arrays = {
                 name: [a.dtype.name, a.shape, a.ravel().tolist()] for name, a in sample.items()
@@ -47,4 +50,7 @@ class Case:
             }
             for sample in entries("sample")
         ]
-        return Case(onnx.parser.parse_model(text), samples, *entries("options"))
+        model = onnx.parser.parse_model(text)
+        for index, key, value in entries("metadata"):
+            model.graph.node[index].metadata_props.add(key=key, value=value)
+        return Case(model, samples, *entries("options"))

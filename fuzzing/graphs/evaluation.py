@@ -113,6 +113,8 @@ def _refuse_the_undefined(node: onnx.NodeProto, reads: Sequence[Value]) -> None:
     samples = reads[0].samples if reads else ()
     if node.op_type in ("ArgMax", "ArgMin", "TopK") and any((s != s).any() for s in samples):
         raise Misfit(f"{node.op_type}: NaN has no place in an order")
+    if node.op_type == "Gather" and reads[0].dtype == object and reads[0].rank > 1:
+        raise Misfit(f"{node.op_type}: the runtime copies only the first string of each row")
     if node.op_type == "ConcatFromSequence" and not all(_can_join(node, s) for s in samples):
         raise Misfit(f"{node.op_type}: the runtime takes any empty part, and may leave a gap")
 

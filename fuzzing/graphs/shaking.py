@@ -32,6 +32,9 @@ _ARITHMETIC = """
 """
 _ABSOLUTE = set(_AROUND_ONE.split())
 _ROUNDING = _ABSOLUTE | set(_ARITHMETIC.split())
+_PARTLY_FLOAT32 = {"Attention", "GroupNormalization", "LayerNormalization", "RMSNormalization"}
+"""Even for doubles: the scale of the first, and the statistics of the others."""
+_INTEGER_PRODUCTS = {"ConvInteger", "MatMulInteger"}
 _SIGN_OF_ZERO = {"Relu", "Clip", "Min", "Max", "Neg", "ReduceMin", "ReduceMax", "MaxPool"}
 _ONLY_FIRST_OPERAND = {"Pow", "Resize", "Upsample"}
 
@@ -50,6 +53,8 @@ class _Shaker:
         self._opset, self._late_zero_points = opset, late_zero_points
         self._types: dict[str, int] = {}
         self._numbers = itertools.count()
+        self._sums: set[str] = set()
+        """The int32 results of products of levels."""
         self._nodes: list[onnx.NodeProto] = []
 
     def graph(self, graph: onnx.GraphProto) -> None:
@@ -68,7 +73,12 @@ class _Shaker:
         )
 
     def _node(self, node: onnx.NodeProto) -> None:
-        rounds = node.op_type in _ROUNDING and not _only_copies(node)
+        if node.op_type in _INTEGER_PRODUCTS or (
+            node.op_type == "Add" and self._sums.intersection(node.input)
+        ):
+            self._sums.update(node.output)
+        ends_sum = node.op_type == "Cast" and node.input[0] in self._sums
+        rounds = ends_sum or (node.op_type in _ROUNDING and not _only_copies(node))
         shaken_operands = 1 if node.op_type in _ONLY_FIRST_OPERAND else len(node.input)
         for index, name in enumerate(node.input[: shaken_operands if rounds else 0]):
             if (kind := self._types.get(name)) in _EPSILON:
@@ -87,6 +97,8 @@ class _Shaker:
         op = self._op
         if node.op_type in _ABSOLUTE:
             return self._constant(1)
+        if node.op_type == "Cast":  # As Q and DQ around a float layer, the sum is no longer exact.
+            return self._constant(255 * 255)
         if node.op_type == "DequantizeLinear" and self._late_zero_points:
             return op("Mul", self._peak(node.input[1]), self._constant(255))
         if node.op_type != "InstanceNormalization":
@@ -146,7 +158,7 @@ def _precision(node: onnx.NodeProto, kind: int) -> float:
     """With which the node takes its operands."""
     if node.domain:  # The runtime's own integer kernels add zero points in float32.
         return 8 * _EPSILON[kind]
-    if node.op_type == "Attention":  # Its scale is a float32 even for doubles.
+    if node.op_type in _PARTLY_FLOAT32:
         return max(_EPSILON[kind], _EPSILON[TensorProto.FLOAT])
     return _EPSILON[kind]
 

@@ -48,7 +48,8 @@ def _by_direction(m: Match, layer: Node) -> Sequence[Value]:
 def decompose_rnn(m: Match, x: Value, w: Value) -> Sequence[Value] | Decline:
     """LSTM, GRU, RNN -> a MatMul of the whole sequence, and a Scan of cells
 
-    onnxruntime's Scan rejects a sequence without steps.
+    onnxruntime's Scan rejects a sequence without steps. Its layers can lose a NaN, which the cells
+    pass on.
     """
     layer = m.root
     if x.shape and x.shape[0] == 0:

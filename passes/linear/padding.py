@@ -8,6 +8,7 @@ from math import inf
 import numpy as np
 
 from graphmill.ir import Const, Node, Value
+from graphmill.ir.dims import is_positive
 from graphmill.passes import Decline, Match, op, p, rule
 
 PAD = op.Pad(p.x).named("pad")
@@ -117,6 +118,11 @@ def _pool_pads(pad: Node, pool: Node) -> list[int]:
     pads = joined_pads(pad, pool, kernel)
     if any(width >= size for width, size in zip(pads, kernel * 2, strict=True)):
         raise Decline("a window would hold only padding")
+    shape, widths = pad.operands[0].shape, spatial_widths(pad, len(kernel) + 2)
+    if shape is None or not all(
+        is_positive(size) for size, width in zip(shape[2:] * 2, widths, strict=True) if width
+    ):
+        raise Decline("the input may be empty")  # onnxruntime's pools reject that.
     return pads
 
 

@@ -3,6 +3,7 @@
 import numpy as np
 
 from graphmill.ir import Const, DType, Node, Value
+from graphmill.ir.dims import is_positive
 from graphmill.ir.fake_quantize import FAKE_QUANTIZE
 from graphmill.passes import Decline, GraphRewrite, Match, op, p, register, rule
 from graphmill.passes.low_precision.moving.conditions import (
@@ -138,6 +139,8 @@ def multiply_to_group_convolution(m: Match, x: Value, c: Const) -> Value | Decli
     operands = normalize_dequantization(m.root)
     if x.rank not in (4, 5) or operands is None or varying_axes(operands[1]) != [1]:
         return Decline("the factor is not per channel of an image or volume")
+    if not all(map(is_positive, (x.shape or ())[2:])):
+        return Decline("the image may be empty")  # A Conv rejects that.
     factor = operands[1].swapaxes(0, 1)
     signs = local_const(m, np.sign(factor), DType.INT8)
     weights = make_dequantization(m, signs, np.where(factor, np.abs(factor), 1), dtype=x.dtype)

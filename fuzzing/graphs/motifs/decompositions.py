@@ -1,5 +1,7 @@
 """The operators that the `decompose` rules write out, and that lowering the opset has to."""
 
+import numpy as np
+
 from fuzzing.graphs.builder import FIXED, Builder
 from fuzzing.graphs.motifs import motif
 from fuzzing.graphs.motifs.general import partner
@@ -178,7 +180,11 @@ def split(g: Builder) -> Value:
     return g.pick(*g.Split(x, axis=axis, split=g.pick(sizes, sizes, None), outputs=2))
 
 
-@motif(enable=["decompose-rnn", "split-bidirectional", "decompose-rnn"], weight=3)
+@motif(
+    enable=["decompose-rnn", "split-bidirectional", "decompose-rnn"],
+    weight=3,
+    assumes=lambda a: a.dtype.kind != "f" or np.isfinite(a).all(),
+)
 def recurrent(g: Builder) -> Value:
     op, gates = g.pick(("LSTM", 4), ("GRU", 3), ("RNN", 1))
     direction, count = g.pick((None, 1), ("reverse", 1), ("bidirectional", 2))

@@ -194,7 +194,7 @@ def siblings(g: Builder) -> Value:
     x, has_heads, size = rows(g), g.chance(), g.pick(2, 1)
     for _ in range(g.pick(3, 2, 4)):
         y = dense(g, x, size * g.integer(1, 3))
-        if has_heads:
+        if has_heads and y.rank:
             y = g.Reshape(y, [0] * (y.rank - 1) + [g.pick(-1, y.size(-1) // size), size])
     return y
 

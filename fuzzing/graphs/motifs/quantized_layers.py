@@ -45,6 +45,7 @@ def _bias(g: Builder, x: Grid, w: Grid, count: int, axis: int) -> Value | None:
     """On the scale of the sums, since lowering rounds it to that, and none if they have several."""
     if x.axis is not None or w.axis not in (None, axis) or g.chance(0.3):
         return None
+    g.assumptions["binarize-weights"] = lambda _: False  # It would change that scale.
     steps = 2 * g.array([count], "int32", -99, 99)
     scale = np.asarray(x.scale * w.scale)
     if g.chance():

@@ -2,9 +2,10 @@ import onnx
 import pytest
 from single_pass import operators, run_pass
 
+import graphmill
 from graphmill.formats.onnx import to_proto
 from graphmill.passes import FixRtInfo, find_pass
-from graphmill.testing import assert_rewrites, assert_unchanged, parse_model
+from graphmill.testing import assert_rewrites, assert_unchanged, parse_model, parse_proto
 
 TEXT = "g (float[N,3] x, float[M,3] v) => (float[N,3] y) <{}> {{ h = Relu(x)  y = Neg(h) }}"
 
@@ -82,3 +83,13 @@ def test_a_no_fold_node_survives_folding(setting, left):
     assert not run_pass(FixRtInfo, model).changed
     run_pass(find_pass("constant-folding"), model)
     assert operators(model) == left
+
+
+@pytest.mark.parametrize("mark", ["keep_precision", "no_fold"])
+def test_what_replaces_a_protected_node_says_so_in_the_file(mark):
+    source = parse_proto("g (float[2,2] x) => (float[2,2] y) { y = Trilu(x) }", opset=21)
+    source.graph.node[0].metadata_props.add(key=f"graphmill.{mark}", value="1")
+    result, _ = graphmill.optimize_model(source, enable=["decompose-layout"])
+    assert "Where" in [node.op_type for node in result.graph.node]
+    keys = {tuple(entry.key for entry in node.metadata_props) for node in result.graph.node}
+    assert keys == {(f"graphmill.{mark}",)}

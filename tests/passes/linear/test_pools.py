@@ -48,3 +48,10 @@ def test_auto_pad_is_written_out(node):
     frame(explicit_pads).rewrites(
         "y = " + node.format('auto_pad = "SAME_LOWER"'), "y = " + node.format("pads = [2, 1]")
     )
+
+
+def test_a_pool_does_not_take_the_padding_of_what_may_be_empty():
+    sides = "int64[6] sides = {0, 0, 1, 0, 0, 1}"
+    Frame(pad_avgpool, "(float[1,2,N] x) => (float[1,2,?] y)", sides).keeps(
+        "p = Pad(x, sides) y = AveragePool<kernel_shape = [2]>(p)", "the input may be empty"
+    )

@@ -135,3 +135,9 @@ def test_weights_stay_written_out_unless_a_kernel_takes_them(x, joins):
     else:
         assert not declines(fold_parameter_cast, graph_of(nodes, 4, "int8[4,4] w"))
         assert not declines(join_dequantization, graph_of(nodes, 4, "int8[4,4] w"))
+
+
+def test_an_image_that_may_be_empty_gets_no_convolution():
+    dynamic = text(f"{PAIR}  r = Mul(a, c)  {QUANTIZED}").replace("[2,2,4,4]", "[2,2,N,4]")
+    record = apply("multiply-to-group-convolution", graph(dynamic))
+    assert reasons(record) == ["the image may be empty"]
