@@ -105,6 +105,8 @@ def _config(options: Options) -> PassConfig:
     if both := [name for name in options.disable if config.is_enabled(name)]:
         raise UsageError(f'"{both[0]}" is both enabled and disabled')
     config.disable(*options.disable)
+    for name in options.enable:  # Also one that is enabled, or the two would take turns for ever.
+        config.disable(*find_pass(name).undoes)
     return config
 
 

@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 from graph_text import Frame
 
+import graphmill
 from graphmill.passes import (
     CommonOptimizations,
     DataMovement,
@@ -12,6 +13,7 @@ from graphmill.passes import (
     OperatorFusions,
     PassConfig,
 )
+from graphmill.testing import parse_proto
 
 WEIGHTS = "float[4,4] u, float[4,4] v, float[4,4] w, float[4,12] all, int64[3] parts = {4, 4, 4}"
 SIBLINGS = "a = MatMul(x, u) b = MatMul(x, v) c = MatMul(x, w) y = Max(a, b, c)"
@@ -51,3 +53,10 @@ def test_shapes_are_inferred_afresh_at_the_end():
     halving.options["samples"] = [{"x": np.ones(4, np.float32)}]
     nodes = "s = Shape(x) h = Div(s, two) e = Mul(h, two) r = Reshape<allowzero = 1>(x, e)"
     halving.rewrites(f"{nodes} y = Neg(r)", "y = Neg(x)")
+
+
+def test_a_decomposition_wins_over_its_enabled_inverse():
+    source = parse_proto("g (float[2] x) => (float[2] y) { y = Softplus(x) }")
+    alone, _ = graphmill.optimize_model(source, enable=["decompose-softplus"])
+    both, _ = graphmill.optimize_model(source, enable=["decompose-softplus", "softplus-fusion"])
+    assert both.graph == alone.graph != source.graph

@@ -10,7 +10,7 @@ import numpy as np
 
 from fuzzing.graphs.builder import Builder
 from fuzzing.graphs.motifs import motif
-from fuzzing.graphs.values import FLOATS, Dim, Value, onnx_type
+from fuzzing.graphs.values import FLOATS, Dim, Misfit, Value, onnx_type
 
 SWAP = [0, 2, 1, 3]
 
@@ -51,6 +51,8 @@ def masked(g: Builder, scores: Value) -> Value:
 def attend(g: Builder, q: Value, k: Value, v: Value) -> Value:
     turned = g.Transpose(scaled(g, k), perm=[*range(k.rank - 2), k.rank - 1, k.rank - 2])
     scores = scaled(g, scaled(g, q) @ scaled(g, turned))
+    if not all(np.isfinite(sample).all() for sample in scores.samples):
+        raise Misfit("the scores are not finite")
     if g.chance(0.15):
         scores = g.Tanh(scores / 2) * g.near(2, 3, -2)
     for _ in range(g.pick(0, 1, 1, 2)):

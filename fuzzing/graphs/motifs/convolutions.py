@@ -175,6 +175,17 @@ def space_to_batch(g: Builder) -> Value:
     return g.Reshape(y, [-1, y.size(1), y.size(2) * y.size(3), y.size(4) * y.size(5)])
 
 
+@motif()
+def cropped(g: Builder) -> Value:
+    """A causal convolution pads both ends, and drops one of them again."""
+    channels, width = g.integer(1, 3), g.integer(1, 3)
+    x = g.value(CONV_TYPES, shape=[None, channels, g.near(g.integer(3, 6), None)])
+    w = g.weights(x, [2, channels, 2])
+    y = g.Conv(x, w, pads=[width] * 2, dilations=[width], strides=g.near(None, [2]))
+    start, end = g.pick((0, -width), (1, -1), (width, 99), (0, -width - 1))
+    return g.Slice(y, starts=[start], ends=[end], axes=[g.near(2, 1)])
+
+
 @motif(weight=2)
 def chain(g: Builder) -> Value:
     x = g.value(g.pick(FLOATS, NUMBERS))

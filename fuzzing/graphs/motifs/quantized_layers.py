@@ -80,6 +80,13 @@ def convolution(g: Builder) -> Value:
     return _finish(g, g.Conv(x, w, bias, group=group, pads=[size // 2 for size in kernel] * 2))
 
 
+@motif(since=10, enable=["quantize-bias"])
+def float_bias(g: Builder) -> Value:
+    x, on = _input(g, real(g, [None, FIXED, None]))
+    w, weights = _weights(g, x, [2, x.size(1), 1], 0)
+    return g.Conv(x, w, _bias(g, on, weights, 2, 0))
+
+
 @motif(since=10, weight=4)
 def product(g: Builder) -> Value:
     choose_passes(g, "quantize-bias", "binarize-weights", "weights-to-fq")
