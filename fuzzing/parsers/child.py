@@ -40,7 +40,7 @@ def serve() -> None:
     while True:
         answers.write(pickle.dumps(outcome))
         content = pickle.load(sys.stdin.buffer)
-        start = time.process_time()
+        start = time.thread_time()
         signal.setitimer(signal.ITIMER_PROF, caps.seconds)
         signal.setitimer(signal.ITIMER_REAL, 12 * caps.seconds)
         try:
@@ -50,7 +50,7 @@ def serve() -> None:
             outcome = outcome_of(error)
         signal.setitimer(signal.ITIMER_PROF, 0)
         signal.setitimer(signal.ITIMER_REAL, 0)
-        outcome = outcome._replace(seconds=time.process_time() - start)
+        outcome = outcome._replace(seconds=time.thread_time() - start)
 
 
 def _confine(folder: Path, event: str, arguments: tuple[Any, ...]) -> None:

@@ -8,7 +8,7 @@ from math import inf
 import numpy as np
 
 from graphmill.ir import Const, Node, Value
-from graphmill.ir.dims import is_positive
+from graphmill.ir.inference import is_never_empty
 from graphmill.passes import Decline, Match, op, p, rule
 
 PAD = op.Pad(p.x).named("pad")
@@ -119,9 +119,8 @@ def _pool_pads(pad: Node, pool: Node) -> list[int]:
     if any(width >= size for width, size in zip(pads, kernel * 2, strict=True)):
         raise Decline("a window would hold only padding")
     shape, widths = pad.operands[0].shape, spatial_widths(pad, len(kernel) + 2)
-    if shape is None or not all(
-        is_positive(size) for size, width in zip(shape[2:] * 2, widths, strict=True) if width
-    ):
+    padded = [size for size, width in zip((shape or ())[2:] * 2, widths, strict=False) if width]
+    if shape is None or not all(is_never_empty(size, pad.graph.header) for size in padded):
         raise Decline("the input may be empty")  # onnxruntime's pools reject that.
     return pads
 

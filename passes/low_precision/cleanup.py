@@ -3,8 +3,8 @@
 import numpy as np
 
 from graphmill.ir import Const, DType, Node, Value
-from graphmill.ir.dims import is_positive
 from graphmill.ir.fake_quantize import FAKE_QUANTIZE
+from graphmill.ir.inference import is_never_empty
 from graphmill.passes import Decline, GraphRewrite, Match, op, p, register, rule
 from graphmill.passes.low_precision.moving.conditions import (
     ACTIVATION,
@@ -139,7 +139,7 @@ def multiply_to_group_convolution(m: Match, x: Value, c: Const) -> Value | Decli
     operands = normalize_dequantization(m.root)
     if x.rank not in (4, 5) or operands is None or varying_axes(operands[1]) != [1]:
         return Decline("the factor is not per channel of an image or volume")
-    if not all(map(is_positive, (x.shape or ())[2:])):
+    if not all(is_never_empty(size, m.graph.header) for size in (x.shape or ())[2:]):
         return Decline("the image may be empty")  # A Conv rejects that.
     factor = operands[1].swapaxes(0, 1)
     signs = local_const(m, np.sign(factor), DType.INT8)

@@ -181,7 +181,8 @@ def cropped(g: Builder) -> Value:
     channels, width = g.integer(1, 3), g.integer(1, 3)
     x = g.value(CONV_TYPES, shape=[None, channels, g.near(g.integer(3, 6), None)])
     w = g.weights(x, [2, channels, 2])
-    y = g.Conv(x, w, pads=[width] * 2, dilations=[width], strides=g.near(None, [2]))
+    padding = g.pick({"pads": [width] * 2, "dilations": [width]}, {"auto_pad": "SAME_UPPER"})
+    y = g.Conv(x, w, strides=g.near(None, [2]), **padding)
     start, end = g.pick((0, -width), (1, -1), (width, 99), (0, -width - 1))
     return g.Slice(y, starts=[start], ends=[end], axes=[g.near(2, 1)])
 

@@ -3,8 +3,9 @@
 import numpy as np
 
 from graphmill.ir import Const, Node, Value
-from graphmill.ir.dims import Dim, is_positive
+from graphmill.ir.dims import Dim
 from graphmill.ir.fake_quantize import FAKE_QUANTIZE
+from graphmill.ir.inference import is_never_empty
 from graphmill.passes import Decline, Match, p
 from graphmill.passes.framework.match import Floats
 from graphmill.passes.low_precision.toolkit.attributes import is_disabled
@@ -69,7 +70,7 @@ def reduced_sizes(reduction: Node) -> list[Dim] | None:
 def check_not_empty(reduction: Node) -> None:
     """What stands for no elements, such as -inf, is not what the integers would give."""
     sizes = reduced_sizes(reduction)
-    if sizes is None or not all(map(is_positive, sizes)):
+    if sizes is None or not all(is_never_empty(size, reduction.graph.header) for size in sizes):
         raise Decline("there may be nothing to reduce")
 
 
