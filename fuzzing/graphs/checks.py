@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 from collections import Counter
 from collections.abc import Callable
 from contextlib import suppress
@@ -12,7 +13,7 @@ import onnx
 
 from fuzzing.graphs.cases import Case
 from fuzzing.graphs.optimizing import optimize, optimize_elsewhere
-from fuzzing.graphs.requests import check_requests, may_refuse
+from fuzzing.graphs.requests import check_requests, ends_with_one_pass, may_refuse
 from fuzzing.graphs.rounding import Leeway
 from fuzzing.judge import Fault, blame, check_interface, fits, run, session
 from fuzzing.soundness import DoesNotRun, Soundness
@@ -47,6 +48,11 @@ def check(case: Case, on_start: Callable[[], object] = lambda: None) -> Outcome:
         wanted = [run(source, feed) for feed in case.samples]
     except Exception as error:
         return Outcome(skipped=" ".join(str(error).split())[:200])
+    for outputs, port in itertools.product(wanted, case.model.graph.output):
+        if not fits(port.type.tensor_type, outputs[port.name]):
+            return Outcome(
+                skipped="ONNX's inference declares a shape that the runtime does not give"
+            )
     on_start()
     outcome = Outcome()
     try:
@@ -85,16 +91,11 @@ def _check(case: Case, wanted: list[dict[str, Any]], outcome: Outcome) -> None:
     with blame("unsettled: a second run raises"):
         fired = optimize(again := from_proto(result), case.options)
     if (second := to_proto(again)) != result:
-        if not _lowers_precision(case):
+        if not ends_with_one_pass(case.options):
             raise Fault(f"unsettled: a second run changes the result, and fires {sorted(fired)}")
         _check_results(case, wanted, second)
     if (other := optimize_elsewhere(case.model, case.options)) != result.SerializeToString():
         raise Fault(f"unsteady: {other if isinstance(other, str) else 'other bytes elsewhere'}")
-
-
-def _lowers_precision(case: Case) -> bool:
-    """Those passes run once and may leave more to fold, so a second run only has to be right."""
-    return any(name in case.options.get("passes", "") for name in ("low-precision", "quantization"))
 
 
 def _check_results(case: Case, wanted: list[dict[str, Any]], result: onnx.ModelProto) -> None:

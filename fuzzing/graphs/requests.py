@@ -9,18 +9,21 @@ import onnx
 from fuzzing.graphs.exporting import bodies_of, walk
 from fuzzing.judge import Fault
 
-_LOWERED_TO = {"lower-to-opset17": 17, "lower-to-opset13": 13, "convert-to-legacy": 11}
-
 
 def may_refuse(options: dict[str, Any]) -> bool:
-    asked = {*options, *options.get("enable", ())}
-    return not asked.isdisjoint({"opset", "max_ir_version", "avoid_ops", *_LOWERED_TO})
+    return bool(options.keys() & {"opset", "max_ir_version", "avoid_ops"})
+
+
+def ends_with_one_pass(options: dict[str, Any]) -> bool:
+    """Such a pass runs once and may leave more to do, so a second run only has to be right."""
+    named = ",".join([options.get("passes", ""), *options.get("enable", ())])
+    is_named = any(name in named for name in ("low-precision", "quantization", "pruning"))
+    return is_named or bool(options.keys() & {"max_ir_version", "avoid_ops"})
 
 
 def check_requests(options: dict[str, Any], result: onnx.ModelProto) -> None:
     opset = next(entry.version for entry in result.opset_import if not entry.domain)
-    limits = [_LOWERED_TO[name] for name in options.get("enable", ()) if name in _LOWERED_TO]
-    if opset > min(limits) if limits else opset != options.get("opset", opset):
+    if opset != options.get("opset", opset):
         raise Fault(f"ignored: the opset is {opset}")
     if result.ir_version > options.get("max_ir_version", result.ir_version):
         raise Fault(f"ignored: the IR version is {result.ir_version}")

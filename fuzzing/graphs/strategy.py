@@ -66,8 +66,14 @@ def _options(g: Builder) -> dict[str, Any]:
     unfit = {rule for rule, holds in g.assumptions.items() if not all(map(holds, arrays))}
     if enabled := sorted(set(g.enabled) - unfit):
         options["enable"] = enabled
-    if g.chance(0.15) and "max_ir_version" not in options:
+    if g.chance(0.15):
         options.setdefault("opset", g.pick(*TARGETS))
-    if "opset" in options:
-        options.pop("max_ir_version", None)  # Most pairs of the two contradict each other.
+    elif g.chance(0.12) and g.main.nodes and not options.keys() & {"opset", "passes"}:
+        node = g.pick(*g.main.nodes)
+        avoided = g.pick("Identity" if node.domain else node.op_type, "Gemm", "Split")
+        options |= g.pick(
+            {"max_ir_version": g.integer(4, 11)},
+            {"avoid_ops": [avoided]},
+            {"keep": [node.output[0]]},
+        )
     return options
