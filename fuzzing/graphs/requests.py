@@ -7,7 +7,9 @@ from typing import Any
 import onnx
 
 from fuzzing.graphs.exporting import bodies_of, walk
+from fuzzing.graphs.rewriters import default_pipeline
 from fuzzing.judge import Fault
+from graphmill.passes import find_pass
 
 
 def may_refuse(options: dict[str, Any]) -> bool:
@@ -16,9 +18,11 @@ def may_refuse(options: dict[str, Any]) -> bool:
 
 def ends_with_one_pass(options: dict[str, Any]) -> bool:
     """Such a pass runs once and may leave more to do, so a second run only has to be right."""
-    named = ",".join([options.get("passes", ""), *options.get("enable", ())])
-    is_named = any(name in named for name in ("low-precision", "quantization", "pruning"))
-    return is_named or bool(options.keys() & {"max_ir_version", "avoid_ops"})
+    return bool(
+        options.keys() & {"max_ir_version", "avoid_ops"}
+        or any(name in options.get("passes", "") for name in ("low-precision", "quantization"))
+        or set(map(find_pass, options.get("enable", ()))) - default_pipeline()
+    )
 
 
 def check_requests(options: dict[str, Any], result: onnx.ModelProto) -> None:

@@ -11,14 +11,19 @@ from graphmill.passes.opsets.conversion import CONVERTERS
 
 
 @cache
+def default_pipeline() -> set[type[PassBase]]:
+    """With the rules that it holds switched off."""
+    return {type(part) for part in Step.of("common-optimizations").passes()}
+
+
+@cache
 def rewriters() -> dict[str, list[str]]:
     """By family: every rule, the other passes of the default pipeline, and the opset converters."""
-    pipeline = {type(part) for part in Step.of("common-optimizations").passes()}
     families: dict[str, list[str]] = {}
     for kind in all_passes():
         name = kind.type_info.name
-        is_rewriter = kind in pipeline and kind.parts is PassBase.parts and name != "validate"
-        if is_rewriter or issubclass(kind, MatcherPass):
+        is_rewriter = kind.parts is PassBase.parts and name not in ("init-node-info", "validate")
+        if (is_rewriter and kind in default_pipeline()) or issubclass(kind, MatcherPass):
             family = kind.__module__.removeprefix("graphmill.passes.").partition(".")[0]
             families.setdefault(family, []).append(name)
     families["opsets"] = sorted({converter.name for converter in CONVERTERS.values()})

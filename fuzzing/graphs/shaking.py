@@ -9,6 +9,8 @@ import onnx
 import onnx.inliner
 from onnx import TensorProto, helper
 
+from fuzzing.graphs.exporting import walk
+
 _EPSILON = {
     TensorProto.FLOAT16: 2.0**-10,
     TensorProto.BFLOAT16: 2.0**-7,
@@ -41,11 +43,21 @@ _ONLY_FIRST_OPERAND = {"Pow", "Resize", "Upsample"}
 
 def shaken(model: onnx.ModelProto, late_zero_points: bool) -> onnx.ModelProto:
     """`late_zero_points` allows for sums of levels, from which the zero point is taken after."""
-    inlined = onnx.inliner.inline_local_functions(model) if model.functions else model
-    copy = onnx.shape_inference.infer_shapes(inlined)
+    copy = onnx.shape_inference.infer_shapes(_inlined(model) if model.functions else model)
     opset = next(entry.version for entry in copy.opset_import if not entry.domain)
     _Shaker(opset, late_zero_points).graph(copy.graph)
     return copy
+
+
+def _inlined(model: onnx.ModelProto) -> onnx.ModelProto:
+    """ONNX's inliner ignores the defaults of attributes, so each call gets them first."""
+    copy = onnx.ModelProto.FromString(model.SerializeToString())
+    defaults = {function.name: function.attribute_proto for function in copy.functions}
+    for owner in (copy.graph, *copy.functions):
+        for node in walk(owner.node):
+            if node.domain and not node.attribute:
+                node.attribute.extend(defaults.get(node.op_type, ()))
+    return onnx.inliner.inline_local_functions(copy)
 
 
 class _Shaker:

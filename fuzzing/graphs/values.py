@@ -67,6 +67,8 @@ class Value:
 
     def size(self, axis: int) -> int:
         """The size of an axis, or the least of its sizes if it is dynamic."""
+        if not -self.rank <= axis < self.rank:
+            raise Misfit("there is no such axis")
         return int(min(sample.shape[axis] for sample in self.samples))
 
     def info(self, shape: Any) -> onnx.ValueInfoProto:

@@ -19,7 +19,8 @@ def rows(g: Builder, rank: int | None = None) -> Value:
 def operand(g: Builder, like: Value, shape: Any) -> Value:
     """Mostly a constant."""
     if g.chance(0.15) or any(isinstance(dim, str) for dim in shape):
-        return g.value(like.dtype, shape=shape)
+        # Beside two dequantized factors, a bias of any value would be rounded to their scale.
+        return (g.input if "passes" in g.options else g.value)(like.dtype, shape=shape)
     return g.weights(like, shape)
 
 
