@@ -19,7 +19,7 @@ def may_refuse(options: dict[str, Any]) -> bool:
 def ends_with_one_pass(options: dict[str, Any]) -> bool:
     """Such a pass runs once and may leave more to do, so a second run only has to be right."""
     return bool(
-        options.keys() & {"max_ir_version", "avoid_ops"}
+        options.keys() & {"max_ir_version", "avoid_ops", "keep"}
         or any(name in options.get("passes", "") for name in ("low-precision", "quantization"))
         or set(map(find_pass, options.get("enable", ()))) - default_pipeline()
     )

@@ -37,8 +37,8 @@ class Leeway:
         return _beyond(want, got, [outputs[name] for outputs in self._shaken(sample)])
 
     def _shaken(self, sample: int) -> list[dict[str, Any]]:
-        moves_in_float = "float_moves=true" in self._case.options.get("passes", "")
-        self._session = self._session or session(shaken(self._case.model, moves_in_float))
+        moves_levels = "low-precision" in self._case.options.get("passes", "")
+        self._session = self._session or session(shaken(self._case.model, moves_levels))
         if sample not in self._runs:
             self._runs[sample] = []
             for _ in range(RUNS):

@@ -42,7 +42,7 @@ _ONLY_FIRST_OPERAND = {"Pow", "Resize", "Upsample"}
 
 
 def shaken(model: onnx.ModelProto, late_zero_points: bool) -> onnx.ModelProto:
-    """`late_zero_points` allows for sums of levels, from which the zero point is taken after."""
+    """`late_zero_points` allows for arithmetic on levels before their zero point is taken off."""
     copy = onnx.shape_inference.infer_shapes(_inlined(model) if model.functions else model)
     opset = next(entry.version for entry in copy.opset_import if not entry.domain)
     _Shaker(opset, late_zero_points).graph(copy.graph)
@@ -112,7 +112,8 @@ class _Shaker:
         if node.op_type == "Cast":  # As Q and DQ around a float layer, the sum is no longer exact.
             return self._constant(255 * 255)
         if node.op_type == "DequantizeLinear" and self._late_zero_points:
-            return op("Mul", self._peak(node.input[1]), self._constant(255))
+            is_wide = self._types.get(node.input[0]) in (TensorProto.INT16, TensorProto.UINT16)
+            return op("Mul", self._peak(node.input[1]), self._constant(65535 if is_wide else 255))
         if node.op_type != "InstanceNormalization":
             return None
         # It computes x * a + (b - mean * a), where a is the scale over the deviation.

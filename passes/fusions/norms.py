@@ -8,7 +8,8 @@ from math import prod
 import numpy as np
 
 from graphmill.ir import Const, DType, Node, Shape, Value
-from graphmill.ir.dims import is_positive, static
+from graphmill.ir.dims import static
+from graphmill.ir.inference import is_never_empty
 from graphmill.passes import Decline, Match, Pattern, op, p, rule
 from graphmill.passes.fusions.axes import reduced_axes
 from graphmill.passes.fusions.scalars import scalar_of
@@ -64,6 +65,8 @@ def instance_norm_fusion(
     rank, channels = len(shape), shape[1]
     if not isinstance(channels, int):
         return Decline("the channels are not fixed")
+    if not all(is_never_empty(size, m.graph.header) for size in shape[2:]):
+        return Decline("there may be nothing to normalize")  # onnxruntime would crash.
     if s is None and static(shape[2:]) is not None:
         return Decline("it is part of a layer normalization")
     if b is None:
@@ -198,7 +201,7 @@ def _spans(value: Value, shape: Shape, x: Value) -> bool:
 def _spread(m: Match, value: Value, shape: Shape, x: Value) -> Value:
     if not _spans(value, shape, x):
         raise Decline("the scale or bias varies along other axes")
-    if not all(map(is_positive, shape)):
+    if not all(is_never_empty(size, m.graph.header) for size in shape):
         raise Decline("there may be nothing to normalize")
     if isinstance(value, Const) and value.shape != shape and (sizes := static(shape)):
         m.must_fit(prod(sizes) - value.size)

@@ -103,7 +103,8 @@ def _split_before_transpose(
 ) -> tuple[Value, ...] | None:
     """The axis stays one with the next, from which a Reshape has parted it, and that is split."""
     transpose = x.produced_by("Transpose")
-    if transpose is None or x.is_output or any(user.output not in places for user in x.users):
+    has_other_users = any(places.keys().isdisjoint(user.outputs) for user in x.users)
+    if transpose is None or x.is_output or has_other_users:
         return None
     source, perm = transpose.operands[0], transpose.attrs.ints("perm", ())
     shape = source.shape

@@ -35,6 +35,8 @@ class KeepTensors(ModelPass):
                 hint = nearest(pattern, (value.name for value in values))
                 self.context.recorder.note(f'the model has no tensor "{pattern}" to keep; {hint}')
             kept |= dict.fromkeys(found)
+        for output in model.outputs:  # It keeps its name and its values anyway.
+            kept.pop(output, None)
         if not kept:
             return False
         model.header.opsets[_DOMAIN] = 1

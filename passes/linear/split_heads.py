@@ -114,7 +114,7 @@ def _entries(value: Value) -> tuple[int, list[Value]]:
                 _without(shape, axis)
             }:
                 return axis, entries
-        elif len(users) == shape[axis] and len(users) > 1:
+        elif len(users) == shape[axis] > 1 and all(user.op == "Gather" for user in users):
             picks = {_scalar_index(user, axis, len(users)): user.output for user in users}
             if picks.keys() == set(range(len(users))):
                 return axis, [picks[index] for index in range(len(users))]
@@ -122,8 +122,6 @@ def _entries(value: Value) -> tuple[int, list[Value]]:
 
 
 def _scalar_index(gather: Node, axis: int, size: int) -> int | None:
-    if gather.op != "Gather":
-        return None
     data, index = gather.operands
     if index.shape != () or gather.attrs.int("axis") % (data.rank or 1) != axis:
         return None

@@ -13,7 +13,7 @@ from graphmill.passes import Decline, PassBase, PassRefused
 from graphmill.passes.opsets.decomposing import Decomposer
 from graphmill.passes.opsets.stepping import is_affected, stage
 from graphmill.passes.opsets.versions import TARGETS, match_ir_version
-from graphmill.runtime.kernels import has_kernel
+from graphmill.runtime.kernels import has_kernel, has_operator
 
 _KEPT = "a callback keeps it"
 
@@ -42,6 +42,10 @@ class ModelConverter:
         graphs = [graph for graph in (model, *bodies) if graph.header.opset]
         # What the runtime could not run before is not this pass's doing.
         excused = {node.op for node in _without_kernel(graphs)} | {"Constant"}
+        # For a rare type that is only a guess, which does not cover the loss of the whole operator.
+        excused -= {
+            op for op in excused if has_operator(op, source) and not has_operator(op, self._target)
+        }
         for graph in graphs:
             self._convert_graph(graph)
             _declare_scan_ranks(graph)

@@ -93,7 +93,7 @@ def _picks(loop: Node) -> list[Node]:
     if condition is not None and condition.ints() != (1,):
         return []
     if flag in body.outputs[1:] or any(
-        user.output is not body.outputs[0] or user.output.uses for user in flag.users
+        user.outputs != (body.outputs[0],) or user.output.uses for user in flag.users
     ):
         return []
     for user, slot in counter.uses:

@@ -135,7 +135,7 @@ class PlaceQuantizers(Compression):
         """The node, or its Transpose, reads these values. Any other user keeps the old ones."""
         new = node.graph.constant(self.context.spill(Tensor.of(values, old.dtype)), old.name)
         for user, slot in list(old.uses):
-            if user is node or user.output in node.inputs:
+            if user is node or not set(user.outputs).isdisjoint(node.inputs):
                 user.set_input(slot, new)
         if not old.is_used:
             old.graph.initializers.pop(old, None)

@@ -68,19 +68,24 @@ def test_instance_norm():
     dynamic.keeps(core() + "y = Mul(n, two)", "the channels are not fixed")
 
 
+CONV = "c = Conv(x, w) "
+"""It proves that the length is not 0."""
+
+
 def adaptive(batch, length="L"):
     signature = f"""(float[{batch},6,{length}] x, float[{batch},6,1] g, float[{batch},6,1] h)
         => (float[{batch},6,{length}] y)"""
     constants = "float two = {2}, float eps = {0.001}, float[6] gamma, float[6] beta"
+    constants += ", float[6,6,1] w"
     return Frame(instance_norm_fusion, signature, constants, opset=11)
 
 
 def test_instance_norm_takes_a_computed_scale_and_bias():
     nodes = core() + "t = Mul(g, n) y = Add(t, h)"
     vectors = "u = Squeeze<axes = [0, 2]>(g) v = Squeeze<axes = [0, 2]>(h) "
-    adaptive(1).rewrites(nodes, vectors + f"y = InstanceNormalization{EPS}(x, u, v)")
-    plain = f"n = InstanceNormalization{EPS}(x, gamma, beta) t = Mul(g, n) y = Add(t, h)"
-    adaptive(2).rewrites(nodes, plain)
+    adaptive(1, 5).rewrites(nodes, vectors + f"y = InstanceNormalization{EPS}(x, u, v)")
+    plain = f"n = InstanceNormalization{EPS}(c, gamma, beta) t = Mul(g, n) y = Add(t, h)"
+    adaptive(2).rewrites(CONV + nodes.replace("(x", "(c"), CONV + plain)
     adaptive(2, length=4).keeps(nodes, "it is part of a layer normalization")
 
 
@@ -131,3 +136,8 @@ def test_a_size_that_can_be_zero_is_not_normalized(size):
     nodes = core() + "own = ReduceSum<keepdims = 0>(x, first) y = Mul(n, own)"
     reason = "there may be nothing to normalize" if size else "there is nothing to normalize"
     frame.keeps("first = Constant<value_ints = [0]>() " + nodes, because=reason)
+
+
+def test_instance_norm_needs_a_length_that_is_never_zero():
+    nodes = core() + "t = Mul(g, n) y = Add(t, h)"
+    adaptive(1).keeps(nodes, because="there may be nothing to normalize")

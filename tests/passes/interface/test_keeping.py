@@ -71,3 +71,25 @@ def test_a_state_that_only_a_kept_tensor_needs_stays_in_its_loop():
     model, result = graphmill.optimize_model(source, keep="q", strict=True)
     assert "q = Cos (s)" in onnx.printer.to_text(model)
     assert not result.warnings
+
+
+def test_a_kept_tensor_that_is_taken_apart_stops_no_rule():
+    """Rules that look at all users of a value meet its holder, which has no output."""
+    model = parse_proto(
+        """g (float[2,N,2] x) => (float[?,?,?,?] y, float[?,?,?,?] z)
+        <int64[5] heads = {0, 0, 2, 1, 1}, int64 first = {0}, int64 last = {1}> {
+        r = Reshape(x, heads)
+        packed = Transpose<perm = [2, 0, 3, 1, 4]>(r)
+        y = Gather(packed, first)
+        z = Gather(packed, last) }"""
+    )
+    for outputs in (2, 1):
+        del model.graph.output[outputs:]
+        _, report = graphmill.optimize_model(model, keep="packed")
+        assert (report.status, report.disabled_rules) == ("verified", [])
+
+
+def test_keeping_an_output_adds_nothing():
+    model = parse_proto("g (float[2] x) => (float[2] y) { y = Transpose(x) }")
+    result, _ = graphmill.optimize_model(model, keep="y")
+    assert [node.op_type for node in result.graph.node] == ["Identity"]
