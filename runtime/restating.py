@@ -15,6 +15,7 @@ from graphmill.formats.onnx import data_files_of
 from graphmill.formats.onnx.external import checked_location, is_external
 from graphmill.formats.onnx.fields import text
 from graphmill.formats.onnx.tensors import tensors_of
+from graphmill.ir import ModelError
 
 UNCHECKED = "#weights"
 """The checker looks for no data file whose name begins with "#"."""
@@ -25,12 +26,15 @@ def is_utf8(path: Path) -> bool:
 
 
 def lies_oddly(path: Path) -> bool:
-    data = [path.parent / name for name in data_files_of(path)]
     here = path.parent.resolve()
-    return not is_utf8(path) or any(
-        file.stat().st_nlink > 1 or file.resolve() != here / file.relative_to(path.parent)
-        for file in data
-    )
+    try:
+        data = [path.parent / name for name in data_files_of(path)]
+        return not is_utf8(path) or any(
+            file.stat().st_nlink > 1 or file.resolve() != here / file.relative_to(path.parent)
+            for file in data
+        )
+    except (ModelError, OSError):  # It is not sound, so the first complaint stands.
+        return False
 
 
 def for_runtime(path: Path) -> tuple[bytes, bytes]:

@@ -1,6 +1,7 @@
 import numpy as np
 import pytest
 from graph_text import Frame, scalars
+from single_pass import run_pass
 
 from graphmill.passes.algebra.sequences import eliminate_sequence, eliminate_sequence_split
 from graphmill.testing import parse_model
@@ -167,7 +168,9 @@ def test_no_pieces_are_not_joined():
 def test_an_empty_piece_is_not_stacked_with_others():
     frame = Frame(eliminate_sequence_split, "(float[1] x) => (float[?,?] y)", "int64[2] n = {0, 1}")
     nodes = "s = SplitToSequence(x, n) y = ConcatFromSequence<axis = 0, new_axis = 1>(s)"
-    frame.keeps(nodes, because="the pieces differ in size")
+    # The runtime leaves a part of this result unwritten, so there is nothing to compare.
+    record = run_pass(eliminate_sequence_split, parse_model(frame.text(nodes)))
+    assert list(record.declined["eliminate-sequence-split"]) == ["the pieces differ in size"]
 
 
 def test_an_ambiguous_keepdims_gives_no_rank():

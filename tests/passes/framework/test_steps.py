@@ -81,7 +81,7 @@ def steps(**options):
 
 def test_a_switch_changes_only_the_steps_that_read_it():
     pairs = zip(steps(), steps(disable=("conv-mul",)), strict=True)
-    assert [a.name for a, b in pairs if a != b] == ["linear-fusions", "fixed-point", "fixed-point"]
+    assert [a.name for a, b in pairs if a != b] == ["linear-fusions", *["fixed-point"] * 3]
 
 
 def test_disabling_a_composite_skips_all_inside_it():
