@@ -43,7 +43,16 @@ def has_kernel(node: Node) -> bool:
 
     Types that are unknown, and values that are not tensors, are taken on trust.
     """
-    return _has_kernel(node.op, node.opset, *_dtypes(node))
+    return _has_kernel(node.op, node.opset, *_dtypes(node)) and not _loses_strings(node)
+
+
+def _loses_strings(node: Node) -> bool:
+    """Of each row of strings that it picks, Gather copies only the first."""
+    if node.op != "Gather" or (x := node.operands[0]).dtype is not DType.STRING:
+        return False
+    return not x.shape or any(
+        size != 1 for size in x.shape[node.attrs.int("axis") % len(x.shape) + 1 :]
+    )
 
 
 def has_operator(op: str, opset: int) -> bool:

@@ -60,7 +60,7 @@ class _Links:
     def check(self) -> None:
         for function in self._functions:
             self._claim(function["graph"], None)
-            for attribute in filter(None, function["attributes"].values()):
+            for attribute in (a for a in function["attributes"].values() if a is not None):
                 for body in self._check_attribute(attribute):
                     self._claim(body, None)
         for row, node in enumerate(self._nodes):

@@ -16,6 +16,8 @@ from fuzzing.judge import session
 SAMPLES = 2
 MAX_ELEMENTS = 20_000
 _NEVER_EMPTY = {"LSTM", "GRU", "RNN", "Einsum", "Scan", "InstanceNormalization"}
+_ORDERING = {"ArgMax", "ArgMin", "TopK", "ReduceLogSumExp"}
+"""The kernel of the last starts from the largest element."""
 
 Result = tuple[np.dtype[Any], tuple[Any, ...], tuple[str, ...]]
 """The element type, what each sample gives, and the containers."""
@@ -111,7 +113,7 @@ def _refuse_traps(node: onnx.NodeProto, reads: Sequence[Value]) -> None:
 def _refuse_the_undefined(node: onnx.NodeProto, reads: Sequence[Value]) -> None:
     """Results that are accidents of a kernel, so that there is nothing to hold a rule to."""
     samples = reads[0].samples if reads else ()
-    if node.op_type in ("ArgMax", "ArgMin", "TopK") and any((s != s).any() for s in samples):
+    if node.op_type in _ORDERING and any((sample != sample).any() for sample in samples):
         raise Misfit(f"{node.op_type}: NaN has no place in an order")
     if node.op_type == "Gather" and reads[0].dtype == object and reads[0].rank > 1:
         raise Misfit(f"{node.op_type}: the runtime copies only the first string of each row")

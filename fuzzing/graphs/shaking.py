@@ -67,30 +67,34 @@ class _Shaker:
         self._numbers = itertools.count()
         self._sums: set[str] = set()
         """The int32 results of products of levels."""
+        self._ranges: dict[str, str] = {}
+        """For a dequantized value, the span of its levels."""
         self._nodes: list[onnx.NodeProto] = []
 
     def graph(self, graph: onnx.GraphProto) -> None:
         for info in (*graph.input, *graph.value_info, *graph.output):
             self._types[info.name] = info.type.tensor_type.elem_type
         self._types |= {tensor.name: tensor.data_type for tensor in graph.initializer}
-        outer, self._nodes = self._nodes, []
+        outer, ranges, self._nodes = self._nodes, dict(self._ranges), []
         for node in graph.node:
             for attribute in node.attribute:
                 if attribute.HasField("g"):
                     self.graph(attribute.g)
             self._node(node)
-        nodes, self._nodes = self._nodes, outer
+        nodes, self._nodes, self._ranges = self._nodes, outer, ranges
         graph.CopyFrom(
             helper.make_graph(nodes, graph.name, graph.input, graph.output, graph.initializer)
         )
 
     def _node(self, node: onnx.NodeProto) -> None:
+        first = next(iter(node.input), "")
         if node.op_type in _INTEGER_PRODUCTS or (
             node.op_type == "Add" and self._sums.intersection(node.input)
         ):
             self._sums.update(node.output)
-        ends_sum = node.op_type == "Cast" and node.input[0] in self._sums
-        rounds = ends_sum or (node.op_type in _ROUNDING and not _only_copies(node))
+        ends_sum = node.op_type == "Cast" and first in self._sums
+        clips_levels = node.op_type in ("Clip", "Relu") and first in self._ranges
+        rounds = ends_sum or clips_levels or (node.op_type in _ROUNDING and not _only_copies(node))
         shaken_operands = 1 if node.op_type in _ONLY_FIRST_OPERAND else len(node.input)
         for index, name in enumerate(node.input[: shaken_operands if rounds else 0]):
             if (kind := self._types.get(name)) in _EPSILON:
@@ -101,7 +105,9 @@ class _Shaker:
             kind = self._types.get(name)
             if kind in _EPSILON and (rounds or node.op_type in _SIGN_OF_ZERO):
                 node.output[index] = self._name()
-                terms = self._cancelling_terms(node)
+                terms = self._ranges[first] if clips_levels else self._cancelling_terms(node)
+                if terms and (clips_levels or node.op_type == "DequantizeLinear"):
+                    self._ranges[name] = terms
                 self._shake(node.output[index], name, kind, _EPSILON[kind] * rounds, terms)
 
     def _cancelling_terms(self, node: onnx.NodeProto) -> str | None:

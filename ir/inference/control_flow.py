@@ -62,6 +62,8 @@ def scan(node: Node, *inputs: Type) -> list[Type]:
         results = _iterate(body, [Type(type.dtype) for type in inputs[1:]], carried=range(0))
         return [Type(result.dtype) for result in results]
     scanned = node.attrs.int("num_scan_inputs")
+    if not 0 < scanned <= len(inputs):
+        return []
     state = inputs[: len(inputs) - scanned]
     trips: Dim = OPEN
     slices = []

@@ -47,10 +47,12 @@ tokenizer = lambda line, return_tensors: text_sample(len(line))""",
     "verification.md": "ids, mask = text_sample(0).values()",
 }
 """What a page's Python takes the reader to have, besides these imports."""
-IMPORTS = "import graphmill, onnx, numpy as np; from manual_files import image_sample, text_sample"
+IMPORTS = "import os, graphmill, onnx, numpy as np\n"
+IMPORTS += "from manual_files import image_sample, text_sample"
 
 AS_ROOT = {"cp", "mkdir", "python3", "sudo", "useradd"}
-ONLY_FOR_BENCHMARKS = "torch transformers scipy scipy.signal sklearn sklearn.datasets".split()
+ONLY_FOR_BENCHMARKS = ["torch", "transformers", "scipy", "scipy.signal"]
+ONLY_FOR_BENCHMARKS += ["sklearn", "sklearn.datasets"]
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)

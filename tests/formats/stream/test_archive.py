@@ -244,3 +244,14 @@ def test_an_input_that_no_graph_lists(path):
     assert "its inputs" in refusal(
         path, sealed(sections | {Kind.HEADER: json.dumps(header).encode()})
     )
+
+
+def test_a_default_of_a_function_that_is_empty(path):
+    text = """<ir_version: 9, opset_import: ["" : 18, "local" : 1]>
+        g (float x) => (float y) { y = local.F(x) }
+        <domain: "local", opset_import: ["" : 18]> F <alpha> (x) => (y) { y = Relu(x) }"""
+    sections, _ = encode(parse_model(text))
+    header = json.loads(sections[Kind.HEADER])
+    header["functions"][0]["attributes"]["alpha"] = {}
+    sections[Kind.HEADER] = json.dumps(header).encode()
+    assert "cannot be decoded" in refusal(path, sealed(sections))

@@ -105,3 +105,10 @@ def test_an_attribute_of_a_wrong_kind_gives_no_shape():
         y = MaxPool<kernel_shape = [2], auto_pad = 1>(x)
     }""")
     assert find(model, "y").type.shape is None
+
+
+def test_a_count_past_the_inputs_gives_no_shape():
+    model = inferred("""g (float[2,3] x) => (float y) {
+        y = Scan<num_scan_inputs = 1099511627776, body = b (float a) => (float r) { r = Neg(a) }>(x)
+    }""")
+    assert find(model, "y").type.shape is None

@@ -177,3 +177,11 @@ def test_an_ambiguous_keepdims_gives_no_rank():
     nodes = "s = SplitToSequence<keepdims = 0>(x, one) y = SequenceAt(s, one)"
     model = parse_model(splitting(1).text(nodes))
     assert model.nodes()[0].output.type.shape is None
+
+
+def test_rows_of_strings_are_not_gathered():
+    """onnxruntime would copy only the first string of each."""
+    frame = Frame(eliminate_sequence_split, "(string[2,2] x) => (string[2] y)", NUMBERS)
+    nodes = "s = SplitToSequence<axis = {}, keepdims = 0>(x) y = SequenceAt(s, one)"
+    frame.keeps(nodes.format(0), because="the runtime has no kernel for this type")
+    frame.rewrites(nodes.format(1), "y = Gather<axis = 1>(x, one)")
