@@ -115,6 +115,12 @@ def _refuse_the_undefined(node: onnx.NodeProto, reads: Sequence[Value]) -> None:
     samples = reads[0].samples if reads else ()
     if node.op_type in _ORDERING and any((sample != sample).any() for sample in samples):
         raise Misfit(f"{node.op_type}: NaN has no place in an order")
+    if (
+        node.op_type == "LayerNormalization"
+        and node.output[1:]
+        and not all(np.isfinite(sample).all() for sample in samples)
+    ):
+        raise Misfit(f"{node.op_type}: its running mean makes NaN of an infinity")
     if node.op_type == "Gather" and reads[0].dtype == object and reads[0].rank > 1:
         raise Misfit(f"{node.op_type}: the runtime copies only the first string of each row")
     if node.op_type == "ConcatFromSequence" and not all(_can_join(node, s) for s in samples):
