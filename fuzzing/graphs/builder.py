@@ -63,6 +63,7 @@ class Builder(Draws):
         """Some of those stay off unless this holds for every value."""
         self.options: dict[str, Any] = {}
         """Its other options."""
+        self.has_strayed = False
         self._scopes = [self.main]
         self._domains = {"": opset}
         self._dims: dict[tuple[int, ...], str] = {}
@@ -72,7 +73,9 @@ class Builder(Draws):
 
     def disturbs(self) -> bool:
         """Whether to stray from a pattern here: never in some graphs, and often in a few."""
-        return bool(self._unrest) and self.chance(self._unrest)
+        strays = bool(self._unrest) and self.chance(self._unrest)
+        self.has_strayed |= strays
+        return strays
 
     def near(self, usual: Any, *others: Any) -> Any:
         """What a rule wants, or now and then one of the near misses."""

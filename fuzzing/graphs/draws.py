@@ -57,6 +57,8 @@ class Draws:
             return np.array(self.rng.choice(choices, shape).tolist(), dtype).reshape(shape)
         if "int" in dtype.name:
             low = max(low, 0) if dtype.name.startswith("u") else low
+            if high < low:
+                raise Misfit("nothing to choose from")
             whole = self.rng.integers(int(np.ceil(low)), int(high), shape, endpoint=True)
             return np.asarray(whole).astype(dtype)
         numbers = self.rng.uniform(low, high, shape)

@@ -10,14 +10,12 @@ import numpy as np
 import onnx
 from onnx import TensorProto, helper, numpy_helper
 
-from fuzzing.graphs.values import Array, Misfit, Value, onnx_type
+from fuzzing.graphs.exclusions import refuse_accidents, refuse_traps
+from fuzzing.graphs.values import Misfit, Value, onnx_type
 from fuzzing.judge import session
 
 SAMPLES = 2
 MAX_ELEMENTS = 20_000
-_NEVER_EMPTY = {"LSTM", "GRU", "RNN", "Einsum", "Scan", "InstanceNormalization"}
-_ORDERING = {"ArgMax", "ArgMin", "TopK", "ReduceLogSumExp"}
-"""The kernel of the last starts from the largest element."""
 
 Result = tuple[np.dtype[Any], tuple[Any, ...], tuple[str, ...]]
 """The element type, what each sample gives, and the containers."""
@@ -41,8 +39,8 @@ def names_read(nodes: Sequence[onnx.NodeProto]) -> Iterator[str]:
 
 def evaluate(node: onnx.NodeProto, reads: Sequence[Value], empty: onnx.ModelProto) -> list[Result]:
     """`empty` has the versions and the functions, and is filled in."""
-    _refuse_traps(node, reads)
-    _refuse_the_undefined(node, reads)
+    refuse_traps(node, reads)
+    refuse_accidents(node, reads)
     graph = empty.graph
     feeds: list[dict[str, Any]] = [{} for _ in range(SAMPLES)]
     for value in reads:
@@ -94,43 +92,3 @@ def _parse_type(text: str) -> tuple[np.dtype[Any], tuple[str, ...]]:
     *containers, _, element = re.findall(r"\w+", text)
     number = TensorProto.DataType.Value(element.upper())
     return helper.tensor_dtype_to_np_dtype(number), tuple(containers)
-
-
-def _refuse_traps(node: onnx.NodeProto, reads: Sequence[Value]) -> None:
-    """What would end the process: some kernels on empty tensors, and some integer divisions."""
-    if node.op_type in _NEVER_EMPTY and not all(
-        sample.size for value in reads if not value.containers for sample in value.samples
-    ):
-        raise Misfit(f"{node.op_type}: the runtime may crash on an empty tensor")
-    if node.op_type in ("Div", "Mod") and reads[0].dtype.kind in "iu":
-        x, y = reads[0], reads[-1]
-        lowest = np.iinfo(x.dtype).min
-        for above, below in zip(x.samples, y.samples, strict=True):
-            if (below == 0).any() or ((below == -1).any() and (above == lowest).any()):
-                raise Misfit(f"{node.op_type}: undefined for these integers")
-
-
-def _refuse_the_undefined(node: onnx.NodeProto, reads: Sequence[Value]) -> None:
-    """Results that are accidents of a kernel, so that there is nothing to hold a rule to."""
-    samples = reads[0].samples if reads else ()
-    if node.op_type in _ORDERING and any((sample != sample).any() for sample in samples):
-        raise Misfit(f"{node.op_type}: NaN has no place in an order")
-    if (
-        node.op_type == "LayerNormalization"
-        and node.output[1:]
-        and not all(np.isfinite(sample).all() for sample in samples)
-    ):
-        raise Misfit(f"{node.op_type}: its running mean makes NaN of an infinity")
-    if node.op_type == "Gather" and reads[0].dtype == object and reads[0].rank > 1:
-        raise Misfit(f"{node.op_type}: the runtime copies only the first string of each row")
-    if node.op_type == "ConcatFromSequence" and not all(_can_join(node, s) for s in samples):
-        raise Misfit(f"{node.op_type}: the runtime takes any empty part, and may leave a gap")
-
-
-def _can_join(node: onnx.NodeProto, parts: Sequence[Array]) -> bool:
-    settings = {attribute.name: attribute.i for attribute in node.attribute}
-    shapes = [list(part.shape) for part in parts]
-    for shape in () if settings.get("new_axis") else shapes:
-        if -len(shape) <= settings["axis"] < len(shape):
-            del shape[settings["axis"]]
-    return all(shape == shapes[0] for shape in shapes)

@@ -59,7 +59,9 @@ def commands() -> App:
 def run(arguments: Sequence[str]) -> int:
     unset_empty_variables()
     try:
-        function, bound, _ = commands().parse_args(arguments, print_error=False, exit_on_error=False)
+        function, bound, _ = commands().parse_args(
+            arguments, print_error=False, exit_on_error=False
+        )
         return function(*bound.args, **bound.kwargs) or 0
     except CycloptsError as error:
         return _complain(explain_mistake(error, arguments), USAGE_ERROR)

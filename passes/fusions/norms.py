@@ -57,7 +57,7 @@ def instance_norm_fusion(
 ) -> Value | Decline:
     """The same over all spatial axes, with s and b for each channel -> InstanceNormalization
 
-    Both may be computed, as from a style vector.
+    Both may be computed, as from a style vector. An infinite s gives NaN.
     """
     axes, shape = reduced_axes(mean, variance), x.shape or ()
     if len(shape) < 3 or axes != list(range(2 - len(shape), 0)):

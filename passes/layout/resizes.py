@@ -54,7 +54,10 @@ def nearest_upsample_split(m: Match, split: Node, x: Value) -> Value | Decline:
 
 @rule(op.Resize(op.Resize(p.x, ...).named("first").single_use(), ...), proves_shape=True)
 def merge_resizes(m: Match, first: Node, x: Value) -> Value | Decline:
-    """Resize(Resize(x)) on different axes -> one Resize"""
+    """Resize(Resize(x)) on different axes -> one Resize
+
+    Interpolation weighs some neighbours with 0, so two Resizes spread a NaN further than one.
+    """
     second, attrs = m.root, m.root.attrs
     if first.attrs.key() != attrs.key():
         return Decline("the modes differ")

@@ -9,6 +9,7 @@ from math import inf
 import numpy as np
 
 from fuzzing.graphs.builder import Builder
+from fuzzing.graphs.exclusions import is_finite
 from fuzzing.graphs.motifs import motif
 from fuzzing.graphs.values import FLOATS, Dim, Misfit, Value, onnx_type
 
@@ -51,7 +52,7 @@ def masked(g: Builder, scores: Value) -> Value:
 def attend(g: Builder, q: Value, k: Value, v: Value) -> Value:
     turned = g.Transpose(scaled(g, k), perm=[*range(k.rank - 2), k.rank - 1, k.rank - 2])
     scores = scaled(g, scaled(g, q) @ scaled(g, turned))
-    if not all(np.isfinite(sample).all() for sample in scores.samples):
+    if not is_finite(scores):
         raise Misfit("the scores are not finite")
     if g.chance(0.15):
         scores = g.Tanh(scores / 2) * g.near(2, 3, -2)

@@ -4,8 +4,9 @@ from math import inf, pi, prod, sqrt
 from typing import Any
 
 from fuzzing.graphs.builder import FIXED, Builder
+from fuzzing.graphs.exclusions import is_finite
 from fuzzing.graphs.motifs import motif
-from fuzzing.graphs.values import FLOATS, NUMBERS, Value, onnx_type
+from fuzzing.graphs.values import FLOATS, NUMBERS, Misfit, Value, onnx_type
 
 
 def moderate(g: Builder) -> Value:
@@ -184,7 +185,10 @@ def scaled_and_shifted(g: Builder, x: Value, shape: list[Any]) -> Value:
         own = g.near(shape, g.broadcastable(x), [1, *shape], [2] + [1] * x.rank)
         is_computed = g.chance(0.2) or any(isinstance(dim, str) for dim in own)
         if not g.chance(0.25):
-            x = g.node(op, x, g.value(x.dtype, shape=own) if is_computed else g.weights(x, own))
+            factor = g.value(x.dtype, shape=own) if is_computed else g.weights(x, own)
+            if not is_finite(factor):
+                raise Misfit("the norms take their scale to be finite")
+            x = g.node(op, x, factor)
     return x
 
 

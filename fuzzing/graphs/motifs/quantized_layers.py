@@ -43,7 +43,7 @@ def _weights(g: Builder, like: Value, shape: Sequence[int], axis: int) -> tuple[
 
 def _bias(g: Builder, x: Grid, w: Grid, count: int, axis: int) -> Value | None:
     """On the scale of the sums, since lowering rounds it to that, and none if they have several."""
-    if x.axis is not None or w.axis not in (None, axis) or g.chance(0.3):
+    if x.axis is not None or w.axis not in (None, axis) or g.chance(0.3) or g.has_strayed:
         return None
     g.assumptions["binarize-weights"] = lambda _: False  # It would change that scale.
     steps = 2 * g.array([count], "int32", -99, 99)
