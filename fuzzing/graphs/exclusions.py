@@ -9,7 +9,7 @@ import onnx
 
 from fuzzing.graphs.values import Array, Misfit, Value
 
-_NEVER_EMPTY = {"LSTM", "GRU", "RNN", "Einsum", "Scan", "InstanceNormalization"}
+_NEVER_EMPTY = {"LSTM", "GRU", "RNN", "Einsum", "Scan", "InstanceNormalization", "Attention"}
 
 
 def refuse_traps(node: onnx.NodeProto, reads: Sequence[Value]) -> None:
@@ -17,7 +17,7 @@ def refuse_traps(node: onnx.NodeProto, reads: Sequence[Value]) -> None:
     if node.op_type in _NEVER_EMPTY and not all(
         sample.size for value in reads if not value.containers for sample in value.samples
     ):
-        raise Misfit(f"{node.op_type}: the runtime may crash on an empty tensor")
+        raise Misfit(f"{node.op_type}: the runtime may crash or fail on an empty tensor")
     if node.op_type in ("Div", "Mod") and reads[0].dtype.kind in "iu":
         x, y = reads[0], reads[-1]
         lowest = np.iinfo(x.dtype).min
@@ -41,6 +41,8 @@ def _accident(node: onnx.NodeProto, x: Value, last: Value) -> str | None:
             return "its running mean makes NaN of an infinity"
         case "Resize" | "Upsample" if settings.get("mode", b"nearest") != b"nearest":
             return None if is_finite(x) else "it spreads a NaN by weights of 0"
+        case "Softplus" if x.dtype == np.float16 and any((s > 80).any() for s in x.samples):
+            return "in float16 it overflows on the way"
         case "Gather" if x.dtype == object and x.rank > 1:
             return "the runtime copies only the first string of each row"
         case "Reshape" if settings.get("allowzero") and last.dtype == np.int64:
