@@ -35,10 +35,10 @@ class MarkPrecisionSensitiveSubgraphs(ModelPass):
 
     Those are: what computes a size, an index or an angle, back to the last layer, since float16 is
     exact only to 2048; the producers and users of values beyond half of its range, or all below its
-    normal numbers; Exp with its sum; written-out normalizations; a tiny epsilon with what it
-    guards; random operators; and what is excluded. Ranges are measured on the calibration samples.
-    Without those, and in bodies, all that a large constant reaches counts as large. The pass's
-    result lists the model's outputs that are large.
+    normal numbers; Exp with its sum; Softplus; written-out normalizations; a tiny epsilon with what
+    it guards; random operators; and what is excluded. Ranges are measured on the calibration
+    samples. Without those, and in bodies, all that a large constant reaches counts as large. The
+    pass's result lists the model's outputs that are large.
     """
 
     exclude: tuple[str, ...] = ()
@@ -62,6 +62,7 @@ class MarkPrecisionSensitiveSubgraphs(ModelPass):
             "it decides a size, an index or an angle": _position_paths(nodes),
             "it is part of a normalization": _normalizations(nodes),
             "it sums exponentials": _around(_exponentials(nodes)),
+            "its float16 kernel overflows": (node for node in nodes if node.op == "Softplus"),
             "it is close to a pole": _around(_near_poles(nodes, ranges)),
             OVERFLOW: _around(large),
             UNDERFLOW: _around(value for value in ranges if _is_tiny(value, ranges)),

@@ -166,3 +166,9 @@ def test_a_generator_without_a_float16_kernel_stays():
     result, model, _ = convert(text, "convert-precision", precisions={"float32": "float16"})
     assert (types(model)["RandomUniform"], types(model)["Add"]) == ("float", "float16")
     session(result)
+
+
+def test_softplus_of_a_large_number_stays_finite():
+    text = LAYER % (", float[64,64] v", "s = Softplus(h) y = MatMul(s, v)")
+    result, _, _ = convert(text, HALF, {"x": X["x"] * 100})
+    assert FLOAT16 in {tensor.data_type for tensor in result.graph.initializer}
