@@ -63,6 +63,11 @@ def has_operator(op: str, opset: int) -> bool:
     return any(kernel.serves(schema.since) for kernel in _kernels()[op]) or _expands(schema, opset)
 
 
+def may_expand(node: Node) -> bool:
+    """Whether the runtime has a function for the node, which may take even a rare type."""
+    return node.schema is not None and _expands(node.schema, node.opset)
+
+
 def computes_in_float32(node: Node) -> bool:
     """Whether the runtime puts Casts of its own around the node, for want of a float16 kernel."""
     schema = node.schema
@@ -103,7 +108,7 @@ def _expands(schema: Schema, opset: int) -> bool:
         return has_operator("RandomUniformLike", opset)
     written = max((v for v in spec.function_opset_versions if v <= opset), default=0)  # type: ignore[attr-defined]
     if not written:
-        return schema.has_function
+        return any(v <= opset for v in spec.context_dependent_function_opset_versions)  # type: ignore[attr-defined]
     body = FunctionProto.FromString(spec.get_function_with_opset_version(written))  # type: ignore[attr-defined]
     return all(
         getattr(find_schema(op, opset), "since", 0) <= written and has_operator(op, opset)

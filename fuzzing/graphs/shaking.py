@@ -67,6 +67,8 @@ class _Shaker:
         self._numbers = itertools.count()
         self._sums: set[str] = set()
         """The int32 results of products of levels."""
+        self._levels: set[str] = set()
+        """What quantizers give. A Cast of one begins a dequantization that is written out."""
         self._ranges: dict[str, str] = {}
         """For a dequantized value, the span of its levels."""
         self._nodes: list[onnx.NodeProto] = []
@@ -92,9 +94,14 @@ class _Shaker:
             node.op_type == "Add" and self._sums.intersection(node.input)
         ):
             self._sums.update(node.output)
-        ends_sum = node.op_type == "Cast" and first in self._sums
+        ends_integers = node.op_type == "Cast" and first in self._sums
+        ends_integers |= node.op_type == "Cast" and self._late_zero_points and first in self._levels
+        if node.op_type == "QuantizeLinear":
+            self._levels.update(node.output)
         clips_levels = node.op_type in ("Clip", "Relu") and first in self._ranges
-        rounds = ends_sum or clips_levels or (node.op_type in _ROUNDING and not _only_copies(node))
+        rounds = (
+            ends_integers or clips_levels or (node.op_type in _ROUNDING and not _only_copies(node))
+        )
         shaken_operands = 1 if node.op_type in _ONLY_FIRST_OPERAND else len(node.input)
         for index, name in enumerate(node.input[: shaken_operands if rounds else 0]):
             if (kind := self._types.get(name)) in _EPSILON:
@@ -115,6 +122,8 @@ class _Shaker:
         op = self._op
         if node.op_type in _ABSOLUTE:
             return self._constant(1)
+        if node.op_type == "Cast" and node.input[0] in self._levels:
+            return self._constant(255)
         if node.op_type == "Cast":  # As Q and DQ around a float layer, the sum is no longer exact.
             return self._constant(255 * 255)
         if node.op_type == "DequantizeLinear" and self._late_zero_points:

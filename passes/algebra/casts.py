@@ -75,6 +75,21 @@ def cast_parameter(m: Match, given: Const) -> Value:
     return m.node(m.root.op, *inputs, **m.root.attrs).output
 
 
+@rule(op.Range(...))
+def scalar_range_bounds(m: Match) -> Value | Decline:
+    """Constant bounds of a Range that are vectors of one element -> scalars
+
+    onnxruntime takes those, and so does ONNX's checker until they are folded.
+    """
+    bounds = [
+        m.const(Tensor.of(bound.array().reshape(()), bound.dtype))
+        if isinstance(bound, Const) and bound.shape == (1,)
+        else bound
+        for bound in m.root.operands
+    ]
+    return Decline("no bound is a vector") if bounds == m.root.operands else m.op.Range(*bounds)
+
+
 def _is_plain(dtype: DType) -> bool:
     """Casts to strings and to the narrowest types format, round and saturate in their own ways."""
     return dtype is DType.BOOL or dtype.is_float or (dtype.is_integer and dtype.bits >= 8)

@@ -96,7 +96,7 @@ def _worth_keeping(value: Value, declared: Declared, sizes: dict[str, Dim]) -> D
     known = value.type
     if (declared.dtype, declared.containers) != (known.dtype, known.containers):
         return None
-    if declared.dims is None:
+    if declared.dims is None or _counts_sizes(value, declared):
         return declared
     if known.containers or known.shape is None or len(known.shape) != len(declared.dims):
         return None
@@ -109,6 +109,16 @@ def _worth_keeping(value: Value, declared: Declared, sizes: dict[str, Dim]) -> D
             return None
     sizes |= named
     return declared
+
+
+def _counts_sizes(value: Value, declared: Declared) -> bool:
+    """onnxruntime does not load a Resize unless it can tell how many sizes it gets."""
+    return any(
+        user.op == "Resize"
+        and user.input("sizes") is value
+        and declared.dims == (len(user.attrs.ints("axes", ())) or user.operands[0].rank,)
+        for user in value.users
+    )
 
 
 def _named_sizes(declared: Declared, known: Type) -> dict[str, Dim]:

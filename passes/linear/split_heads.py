@@ -114,7 +114,7 @@ def _entries(value: Value) -> tuple[int, list[Value]]:
                 _without(shape, axis)
             }:
                 return axis, entries
-        elif len(users) == shape[axis] > 1 and all(user.op == "Gather" for user in users):
+        elif 1 < len(users) == shape[axis] and all(user.op == "Gather" for user in users):
             picks = {_scalar_index(user, axis, len(users)): user.output for user in users}
             if picks.keys() == set(range(len(users))):
                 return axis, [picks[index] for index in range(len(users))]

@@ -13,7 +13,7 @@ from graphmill.passes import Decline, PassBase, PassRefused
 from graphmill.passes.opsets.decomposing import Decomposer
 from graphmill.passes.opsets.stepping import is_affected, stage
 from graphmill.passes.opsets.versions import TARGETS, match_ir_version
-from graphmill.runtime.kernels import has_kernel, has_operator
+from graphmill.runtime.kernels import has_kernel, may_expand
 
 _KEPT = "a callback keeps it"
 
@@ -41,15 +41,16 @@ class ModelConverter:
         bodies = [function.body for function in model.header.functions.values()]
         graphs = [graph for graph in (model, *bodies) if graph.header.opset]
         # What the runtime could not run before is not this pass's doing.
-        excused = {node.op for node in _without_kernel(graphs)} | {"Constant"}
-        # For a rare type that is only a guess, which does not cover the loss of the whole operator.
-        excused -= {
-            op for op in excused if has_operator(op, source) and not has_operator(op, self._target)
-        }
+        doubtful = {node.op: may_expand(node) for node in _without_kernel(graphs)}
+        excused = {op for op, expands in doubtful.items() if not expands} | {"Constant"}
         for graph in graphs:
             self._convert_graph(graph)
             _declare_scan_ranks(graph)
-        unserved = [node for node in _without_kernel(graphs) if node.op not in excused]
+        unserved = [
+            node
+            for node in _without_kernel(graphs)
+            if node.op not in excused and not (node.op in doubtful and may_expand(node))
+        ]
         for node in unserved:
             self._stuck.setdefault(node, "onnxruntime has no kernel for it there")
         if self._stuck:

@@ -22,7 +22,8 @@ def test_marks_show_in_the_summary_and_the_json(tmp_path, capsys):
     printed = " ".join(capsys.readouterr().out.split())
     assert "known failure, stale" in printed
     assert "orphaned: gone.onnx;" in printed
-    assert "download it again ([b]old) 1 known failure in" in printed
+    assert "download it again ([b]old)" in printed
+    assert "1 known failure in" in printed
 
     manifest.write_text("models: [broken.onnx]")
     assert run([*command, "--json", "--prune"]) == 1

@@ -261,3 +261,9 @@ def dropout_that_keeps_all(g: Builder) -> Value:
     else:
         noise = g.RandomUniform(shape=[1, x.size(1)], **settings)
     return x * g.Floor(noise + g.near(1, 0, 0.5))
+
+
+@motif(since=11)
+def range_of_a_vector(g: Builder) -> Value:
+    limit = g.Neg(g.const(g.near([-3], -3), "int64"))
+    return g.Range(g.input("int64", [], -2, 2), limit, g.pick(1, 2))

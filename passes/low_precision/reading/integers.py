@@ -6,6 +6,7 @@ from graphmill.ir import Const, DType, Node, Value
 from graphmill.ir.schemas import VIEW_OPS
 from graphmill.passes import Decline, Match, op, p, rule
 from graphmill.passes.framework.match import Floats
+from graphmill.passes.low_precision.moving.conditions import check_not_empty
 from graphmill.passes.low_precision.reading.users import hand_over_users
 from graphmill.passes.low_precision.toolkit.constants import (
     local_const,
@@ -84,6 +85,8 @@ def lift_dequantization(m: Match, inner: Node) -> Value | Decline:
         return Decline("the operator does not commute with this dequantization")
     if not _follows_quantizer(inner):
         return Decline("no quantizer precedes")
+    if inner.op in ("ReduceMax", "ReduceMin"):
+        check_not_empty(inner)
     results = dict(zip(inner.outputs, _on_floats(m, inner, view).outputs, strict=True))
     for integers, floats in results.items():
         hand_over_users(m, integers, view, floats)

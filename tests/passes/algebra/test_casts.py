@@ -2,6 +2,7 @@ import numpy as np
 import pytest
 from graph_text import Frame, edge_values
 
+import graphmill
 from graphmill import optimize_model
 from graphmill.ir import DType
 from graphmill.passes.algebra.casts import (
@@ -10,9 +11,9 @@ from graphmill.passes.algebra.casts import (
     eliminate_cast,
     merge_casts,
     merge_casts_nonzero,
+    scalar_range_bounds,
 )
-from graphmill.testing import assert_unchanged
-from graphmill.testing.text import parse_proto
+from graphmill.testing import assert_unchanged, parse_proto
 
 
 def cast(dtype):
@@ -186,3 +187,13 @@ def test_a_parameter_of_that_type_stays():
             y = Pad(x, p, , a)
         }""",
     )
+
+
+def test_a_folded_bound_of_a_range_becomes_a_scalar():
+    constants = "int64 zero = {0}, int64 one = {1}, int64[1] two = {2}"
+    text = f"g (int64 x) => (int64[?] y) <{constants}> {{ n = Neg(two) y = Range(n, x, one) }}"
+    _, report = graphmill.optimize_model(parse_proto(text))
+    assert (report.status, report.disabled_rules) == ("verified", [])
+    assert report.rules["scalar-range-bounds"].fired == 1
+    frame = Frame(scalar_range_bounds, "(int64 x) => (int64[?] y)", constants)
+    frame.keeps("y = Range(zero, x, one)", because="no bound is a vector")

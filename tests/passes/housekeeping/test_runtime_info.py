@@ -1,3 +1,4 @@
+import numpy as np
 import onnx
 import pytest
 from single_pass import operators, run_pass
@@ -93,3 +94,15 @@ def test_what_replaces_a_protected_node_says_so_in_the_file(mark):
     assert "Where" in [node.op_type for node in result.graph.node]
     keys = {tuple(entry.key for entry in node.metadata_props) for node in result.graph.node}
     assert keys == {(f"graphmill.{mark}",)}
+
+
+def test_the_number_of_sizes_of_a_resize_stays_declared():
+    source = parse_proto(
+        """g (float[1,1,2,2] x, int64[1] end) => (float[?,?,?,?] y)
+        <int64[1] end = {4}, int64[1] start = {0}, int64[5] all = {1, 1, 4, 4, 9}> {
+        sizes = Slice(all, start, end)
+        y = Resize(x, , , sizes) }"""
+    )
+    source.graph.value_info.append(onnx.helper.make_tensor_value_info("sizes", 7, [4]))
+    _, report = graphmill.optimize_model(source, samples={"x": np.ones((1, 1, 2, 2), np.float32)})
+    assert (report.status, report.disabled_rules) == ("verified", [])

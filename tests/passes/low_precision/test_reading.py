@@ -266,3 +266,8 @@ def test_a_dequantization_that_stays_below():
     declines("no quantizer precedes", "(uint8[2,3] x) => (float[3,2] y)", "", nodes)
     nodes = "q = Q(x, s, z) r = Transpose(q) y = DQ(r, s, z)"
     declines("the integers have another use", ANY[:-1] + ", uint8[?,?,?] r)", "", nodes)
+
+
+def test_the_largest_integer_of_what_may_be_nothing_stays():
+    nodes = "q = Q(x, s, z) r = ReduceMax(q) y = DQ(r, s, z)"
+    declines("there may be nothing to reduce", "(float[2,N] x) => (float[1,1] y)", "", nodes)

@@ -135,6 +135,7 @@ REFUSALS = [
     ("its change in opset 7 is not known", 6, 7, "y = Add(x, x)", ""),
     ("Swish .*the highest opset that works is 24", 24, 25, "y = Swish(x)", ""),
     ("Bernoulli .*the highest opset that works is 21", 21, 22, "y = Bernoulli(x)", ""),
+    ("HardSigmoid ", 18, 17, "d = Cast<to = 11>(x)  h = HardSigmoid(d)  y = Cast<to = 1>(h)", ""),
     ("Bernoulli ", 21, 22, "d = Bernoulli<dtype = 11>(x)  y = Cast<to = 1>(d)", ""),
 ]
 
