@@ -9,6 +9,8 @@ from graphmill.passes.framework.registry import all_passes
 from graphmill.passes.opsets import converters  # noqa: F401 - it fills the table
 from graphmill.passes.opsets.conversion import CONVERTERS
 
+_NO_REWRITERS = ("init-node-info", "reinfer-shapes", "validate")
+
 
 @cache
 def default_pipeline() -> set[type[PassBase]]:
@@ -22,7 +24,7 @@ def rewriters() -> dict[str, list[str]]:
     families: dict[str, list[str]] = {}
     for kind in all_passes():
         name = kind.type_info.name
-        is_rewriter = kind.parts is PassBase.parts and name not in ("init-node-info", "validate")
+        is_rewriter = kind.parts is PassBase.parts and name not in _NO_REWRITERS
         if (is_rewriter and kind in default_pipeline()) or issubclass(kind, MatcherPass):
             family = kind.__module__.removeprefix("graphmill.passes.").partition(".")[0]
             families.setdefault(family, []).append(name)

@@ -64,7 +64,7 @@ def text_sample(seed):
 
 SAMPLES = {
     image_sample: "samples model.calibration zoo/resnet.calibration",
-    text_sample: "data/bert data/bert-calibration",
+    text_sample: "data/bert data/bert-calibration zoo/bert.calibration",
 }
 
 
