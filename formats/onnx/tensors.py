@@ -172,7 +172,12 @@ class TensorWriter:
     """Puts all data into the message."""
 
     def __init__(self, header: Header) -> None:
-        self._varint_limits: dict[str, int] = header.extra.get("varints", {})
+        limits: dict[str, int] = header.extra.get("varints", {})
+        self._varint_limits = {
+            dtype: limits[str(dtype)]
+            for dtype in DType
+            if dtype and str(dtype) in limits and varints.is_varint_field(varints.field_of(dtype))
+        }
 
     def dense(self, proto: onnx.TensorProto, tensor: Tensor, name: str, *, movable: bool) -> None:
         """`movable` says that runtimes read this tensor from a data file too."""
@@ -192,7 +197,7 @@ class TensorWriter:
         proto.dims.extend(tensor.shape)
 
     def _place(self, proto: onnx.TensorProto, tensor: Tensor, movable: bool) -> None:
-        if 0 < tensor.nbytes <= self._varint_limits.get(str(tensor.dtype), 0):
+        if 0 < tensor.nbytes <= self._varint_limits.get(tensor.dtype, 0):
             packed = varints.pack(tensor)
             if len(packed) < tensor.nbytes:
                 self._embed(proto, varints.field_of(tensor.dtype), Payload(packed))

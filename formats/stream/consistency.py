@@ -150,6 +150,7 @@ class _Links:
                 edge = self._edges[_index(port["edge"], self._edges, "a value")]
                 is_seen = edge["graph"] == index or self._sees(self._owners[index], edge)
                 require(is_seen, "an output is not defined in its graph")
+                require(bool(edge["name"]), "an output has no name")
         inputs = [
             (n, edge["graph"]) for n, edge in enumerate(self._edges) if edge["kind"] == "input"
         ]

@@ -154,7 +154,8 @@ def resize(node: Node, x: Type, *_: Type) -> Type:
 def _scaled(size: Dim, scale: float) -> Dim:
     """The runtime multiplies in float32, which is exact only for the plainest scales."""
     if isinstance(size, int):
-        return as_size(int(np.float32(size) * np.float32(scale)))
+        with np.errstate(over="raise"):
+            return as_size(int(np.float32(size) * np.float32(scale)))
     above, below = scale.as_integer_ratio()
     if above > _MAX_EXACT_SCALE or above < 1:
         return dims.call("scale", size, above, below)

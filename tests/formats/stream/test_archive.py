@@ -12,12 +12,12 @@ from round_trips import dense_model, kitchen_sink
 from single_pass import run_pass
 
 from fuzzing.snapshots import snapshot
-from graphmill.formats.onnx import from_proto
+from graphmill.formats.onnx import from_proto, to_proto
 from graphmill.formats.reading import read_source
 from graphmill.formats.stream import archive_chunks, read_archive, schema
 from graphmill.formats.stream.container import Kind, pack, read_index
 from graphmill.formats.stream.tables import encode
-from graphmill.ir import Header, ModelError
+from graphmill.ir import DType, Header, ModelError, Tensor
 from graphmill.ir.tables import FORMAT, graph_digest
 from graphmill.ir.tables.columns import COLUMNS
 from graphmill.ir.tensor import Payload, Span
@@ -255,3 +255,18 @@ def test_a_default_of_a_function_that_is_empty(path):
     header["functions"][0]["attributes"]["alpha"] = {}
     sections[Kind.HEADER] = json.dumps(header).encode()
     assert "cannot be decoded" in refusal(path, sealed(sections))
+
+
+def test_an_output_without_a_name(path):
+    sections, _ = encode(parse_model("g (float x) => (float y) { y = Neg(x) }"))
+    sections[Kind.EDGES] = with_cell(sections[Kind.EDGES], 1, "name", "")
+    assert "an output has no name" in refusal(path, sealed(sections))
+
+
+def test_floats_are_not_written_as_varints_whatever_the_header_says(path):
+    model = parse_model("g (float[300] x) => (float[300] y) <float[300] w> { y = Add(x, w) }")
+    [weight] = model.initializers
+    weight.tensor = Tensor.of([0] * 300, DType.FLOAT)
+    model.header.extra["varints"] = {"float": 1 << 20}
+    path.write_bytes(archived(model))
+    assert to_proto(read_source(path)).graph.initializer[0].raw_data == bytes(1200)

@@ -1,3 +1,4 @@
+import pytest
 from inferred import find, inferred
 
 from graphmill.ir import DType, Type
@@ -110,5 +111,13 @@ def test_an_attribute_of_a_wrong_kind_gives_no_shape():
 def test_a_count_past_the_inputs_gives_no_shape():
     model = inferred("""g (float[2,3] x) => (float y) {
         y = Scan<num_scan_inputs = 1099511627776, body = b (float a) => (float r) { r = Neg(a) }>(x)
+    }""")
+    assert find(model, "y").type.shape is None
+
+
+@pytest.mark.filterwarnings("error")
+def test_a_scale_past_float32_gives_no_shape():
+    model = inferred("""g (float[4] x) => (float y) <float[1] scales = {3e38}> {
+        y = Resize(x, , scales)
     }""")
     assert find(model, "y").type.shape is None
