@@ -22,7 +22,10 @@ Size: TypeAlias = int | Value
     undoes=("depth-to-space", "space-to-depth", "space-to-depth-conv"),
 )
 def decompose_layout(m: Match, x: Value) -> Value | Decline:
-    """DepthToSpace, SpaceToDepth, Flatten -> Reshape, Transpose; Expand -> Tile; Trilu -> Where"""
+    """DepthToSpace, SpaceToDepth, Flatten -> Reshape, Transpose; Expand -> Tile; Trilu -> Where
+
+    Below opset 14 a Reshape cannot make a size 0, so the input is taken not to be empty.
+    """
     shape = m.root.output.shape
     if x.shape is None or shape is None:
         return Decline("rank is unknown")

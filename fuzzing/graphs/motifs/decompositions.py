@@ -66,7 +66,7 @@ def last_index(g: Builder) -> Value:
     return g.node(g.pick("ArgMax", "ArgMin"), x, **settings)
 
 
-@motif(enable=["decompose-layout"])
+@motif(enable=["decompose-layout"], assumes=lambda a: a.size > 0)
 def blocks(g: Builder) -> Value:
     if g.chance():
         even = (2, 4, g.dim_of((2, 6)))
@@ -77,7 +77,7 @@ def blocks(g: Builder) -> Value:
     return g.DepthToSpace(x, blocksize=2, mode=g.pick(None, "CRD"))
 
 
-@motif(since=8, enable=["decompose-layout"])
+@motif(since=8, enable=["decompose-layout"], assumes=lambda a: a.size > 0)
 def flatten_or_expand(g: Builder) -> Value:
     x = g.value(ANY)
     if g.chance():
