@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import itertools
+from random import Random
 from typing import Any
 
 import onnx
@@ -154,7 +155,8 @@ class _Shaker:
         self._nodes.append(helper.make_node("Cast", [y], [target], to=kind))
 
     def _noise(self, like: str, size: float) -> str:
-        op, seed = self._op, next(self._numbers) * 7919 % 1_000_003
+        # The runtime's generator is linear, so seeds in a simple ratio would toss alike.
+        op, seed = self._op, Random(next(self._numbers)).randrange(1, 1 << 24)
         if self._opset < 22:
             return op("RandomUniformLike", like, low=-size, high=size, seed=float(seed))
         # From there on the runtime lacks that kernel, so a Dropout tosses coins. Its first tosses

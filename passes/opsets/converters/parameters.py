@@ -2,6 +2,8 @@
 
 from itertools import accumulate, pairwise
 
+import numpy as np
+
 from graphmill.ir import Const, DType, Value
 from graphmill.ir.schemas import REDUCE_OPS
 from graphmill.passes import Decline
@@ -41,6 +43,8 @@ def lower_clip(c: Conversion) -> Outcome:
     low, high = (c.settings.get(name, limit) for name, limit in limits)
     if not all(isinstance(bound, Const) for bound in c.settings.values()):
         return c.op.Min(c.op.Max(c.x, low), high)
+    if any(isinstance(bound, Const) and np.isnan(bound.f64()).any() for bound in (low, high)):
+        raise Decline("a bound is NaN")
     if isinstance(low, Const) and isinstance(high, Const) and low.f64() > high.f64():
         return c.again(min=high)
     return c.again()

@@ -136,6 +136,7 @@ REFUSALS = [
     ("Swish .*the highest opset that works is 24", 24, 25, "y = Swish(x)", ""),
     ("Bernoulli .*the highest opset that works is 21", 21, 22, "y = Bernoulli(x)", ""),
     ("HardSigmoid ", 18, 17, "d = Cast<to = 11>(x)  h = HardSigmoid(d)  y = Cast<to = 1>(h)", ""),
+    ("a bound is NaN", 11, 10, "y = Clip(x, low)", "float low = {nan}"),
     ("Bernoulli ", 21, 22, "d = Bernoulli<dtype = 11>(x)  y = Cast<to = 1>(d)", ""),
 ]
 
