@@ -224,9 +224,11 @@ class Graph:
 
         A pass then does the same to this model as to one that was saved and loaded.
         """
-        self._names = None
         self.has_history = False
-        nodes = list(self.walk())
+        nodes: list[Node] = []
+        for root in (self, *(function.body for function in self.header.functions.values())):
+            root._names = None
+            nodes += root.walk()
         for node in nodes:
             for value in node.inputs:
                 if value is not None and value.uses:

@@ -35,7 +35,7 @@ def refuse_accidents(node: onnx.NodeProto, reads: Sequence[Value]) -> None:
 def _accident(node: onnx.NodeProto, x: Value, last: Value) -> str | None:
     settings = {attribute.name: attribute.i or attribute.s for attribute in node.attribute}
     match node.op_type:
-        case "ArgMax" | "ArgMin" | "TopK" | "ReduceLogSumExp" if _holds_nan(x):
+        case "ArgMax" | "ArgMin" | "TopK" | "ReduceLogSumExp" | "MaxPool" if _holds_nan(x):
             return "NaN has no place in an order"
         case "LayerNormalization" if node.output[1:] and not is_finite(x):
             return "its running mean makes NaN of an infinity"

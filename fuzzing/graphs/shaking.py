@@ -159,12 +159,16 @@ class _Shaker:
         op, seed = self._op, Random(next(self._numbers)).randrange(1, 1 << 24)
         if self._opset < 22:
             return op("RandomUniformLike", like, low=-size, high=size, seed=float(seed))
-        # From there on the runtime lacks that kernel, so a Dropout tosses coins. Its first tosses
-        # are alike on every run, so the last of three sets is taken.
-        shape = op("Concat", op("Constant", value_ints=[3]), op("Shape", like), axis=0)
-        is_training = op("Cast", self._constant(1), to=TensorProto.BOOL)
-        kept = op("Dropout", op("Expand", self._constant(size), shape), "", is_training, seed=seed)
-        return op("Sub", op("Gather", kept, op("Constant", value_int=2)), self._constant(size))
+        # From there on the runtime lacks that kernel, so a Dropout tosses coins. Its first tosses,
+        # and a few others, are alike on every run, so three later sets are multiplied.
+        shape = op("Concat", op("Constant", value_ints=[5]), op("Shape", like), axis=0)
+        one = self._constant(1)
+        is_training = op("Cast", one, to=TensorProto.BOOL)
+        signs = op("Sub", op("Dropout", op("Expand", one, shape), "", is_training, seed=seed), one)
+        noise = self._constant(size)
+        for row in (2, 3, 4):
+            noise = op("Mul", noise, op("Gather", signs, op("Constant", value_int=row)))
+        return noise
 
     def _peak(self, name: str) -> str:
         sizes = self._op("Abs", self._op("Cast", name, to=TensorProto.FLOAT))

@@ -125,4 +125,5 @@ def _require_time_first(layer: Node) -> None:
 
 
 def _port(value: Value) -> Port:
-    return Port(value, Declared(value.dtype))
+    """onnxruntime's Scan needs the ranks, and may not know that of the sequence."""
+    return Port(value, Declared(value.dtype, (None, None)))

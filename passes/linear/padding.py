@@ -94,7 +94,10 @@ def pad_avgpool(m: Match, pad: Node, x: Value) -> Value | Decline:
 
 @rule(op.MaxPool(PAD))
 def pad_maxpool(m: Match, pad: Node, x: Value) -> Value | Decline:
-    """MaxPool(Pad(x)) -> MaxPool(x) with wider `pads`, where the padding never wins"""
+    """MaxPool(Pad(x)) -> MaxPool(x) with wider `pads`, where the padding never wins
+
+    onnxruntime's MaxPool skips NaN, so a window of nothing else no longer gives the padding.
+    """
     pool, fill = m.root, fill_of(pad)
     if not fill <= (bound := _lower_bound(x)):
         return Decline("the padding could be the maximum")

@@ -6,6 +6,7 @@ from round_trips import graph_of
 
 from graphmill.formats.onnx import to_proto
 from graphmill.ir.names import make_names_unique, names_mislead
+from graphmill.testing import parse_model
 
 BRANCHES = """g (bool c, float x) => (float y) {
     [n] a = Exp(x)
@@ -50,3 +51,14 @@ def test_a_bodys_input_may_hide_a_value_only_while_the_body_ignores_it():
     assert not names_mislead(model)
     model.nodes()[0].bodies[0].nodes()[1].set_input(0, model.inputs[1])
     assert names_mislead(model)
+
+
+def test_a_function_forgets_the_names_that_were_taken_too():
+    text = """<ir_version: 9, opset_import: ["" : 18, "local" : 1]>
+        g (float x) => (float y) { y = local.F(x) }
+        <domain: "local", opset_import: ["" : 18]> F (x) => (y) { y = Relu(x) }"""
+    model = parse_model(text)
+    [function] = model.header.functions.values()
+    assert function.body.fresh_name("unused") == "unused"
+    model.forget_history()
+    assert function.body.fresh_name("unused") == "unused"

@@ -1,6 +1,8 @@
+import numpy as np
 import pytest
 from written_out import assert_written_out
 
+import graphmill
 from graphmill.formats.onnx import from_proto
 from graphmill.passes import Manager, PassContext
 from graphmill.passes.decompositions.recurrent import decompose_rnn, split_bidirectional
@@ -84,3 +86,16 @@ def test_the_body_has_shapes_for_the_rules_that_follow():
     manager.run_passes(model, PassContext())
     [body] = [body for node in model.nodes() for body in node.bodies]
     assert [value.shape for value in body.inputs] == [(3, 2), (3, 2)]
+
+
+def test_a_sequence_of_unknown_rank():
+    text = """g (float[24] flat, int64[1] cut) => (float[?,?,?] last)
+        <int64[1] cut = {0}, int64[1] end = {3}, int64[3] sizes = {2, 3, 4},
+         float[1,2,4] w, float[1,2,2] r> {
+        target = Slice(sizes, cut, end)
+        x = Reshape(flat, target)
+        y, last = RNN<hidden_size = 2>(x, w, r) }"""
+    samples = {"flat": np.ones(24, np.float32)}
+    _, report = graphmill.optimize_model(parse_proto(text), samples=samples, enable="decompose-rnn")
+    assert (report.status, report.disabled_rules) == ("verified", [])
+    assert "Scan" in report.operators_after
