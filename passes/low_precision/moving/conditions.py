@@ -21,9 +21,8 @@ from graphmill.passes.low_precision.toolkit.moves import view_behind
 
 def is_dequantized(value: Value) -> bool:
     """Whether a view of integers ends here. Without a scale, it has nothing left to move."""
-    return bool(value.produced_by("DequantizeLinear", "Mul")) and (
-        get_dequantization(value).is_low_precision
-    )
+    is_scaled = value.dtype.is_float and value.produced_by("DequantizeLinear", "Mul")
+    return bool(is_scaled) and get_dequantization(value).is_low_precision
 
 
 def is_activation(value: Value) -> bool:

@@ -245,3 +245,9 @@ def test_unknown_ranks():
 def test_the_largest_of_what_may_be_nothing_stays():
     text = graph_of(f"{DQ['tensor']}  y = ReduceMax(x, zero)").replace("uint8[2,", "uint8[N,")
     assert reasons(move_through_extremum, text) == {"there may be nothing to reduce"}
+
+
+def test_a_product_of_integers_is_no_dequantization():
+    Frame(measure_integers, "(uint8[N,4] q) => (int64[2] y)", "uint8 s = {2}").keeps(
+        "x = Mul(q, s)  y = Shape(x)"
+    )
