@@ -48,6 +48,14 @@ def _accident(node: onnx.NodeProto, x: Value, last: Value) -> str | None:
         case "Reshape" if settings.get("allowzero") and last.dtype == np.int64:
             is_open = any(0 in target and -1 in target for target in last.samples)
             return "beside a size of 0, any size fits for -1" if is_open else None
+        case "Reshape" if last.dtype == np.int64 and not last.is_constant:
+            pairs = zip(x.samples, last.samples, strict=True)
+            copies = any(
+                size and not entry
+                for data, target in pairs
+                for size, entry in zip(data.shape, target.flat, strict=False)
+            )
+            return "inference takes a computed 0 to copy no other size" if copies else None
         case "ConcatFromSequence" if not all(_can_join(node, parts) for parts in x.samples):
             return "the runtime takes any empty part, and may leave a gap"
     return None

@@ -103,6 +103,7 @@ class _Shaker:
         rounds = (
             ends_integers or clips_levels or (node.op_type in _ROUNDING and not _only_copies(node))
         )
+        rounds |= node.op_type == "Pad" and self._late_zero_points  # Its fill snaps to a level.
         shaken_operands = 1 if node.op_type in _ONLY_FIRST_OPERAND else len(node.input)
         for index, name in enumerate(node.input[: shaken_operands if rounds else 0]):
             if (kind := self._types.get(name)) in _EPSILON:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import numpy as np
 
 from graphmill.ir import Const, Value
+from graphmill.ir.inference import is_never_empty
 from graphmill.passes import Decline, Match, op, p, rule
 from graphmill.passes.linear.einsum import write_out_einsum
 from graphmill.passes.linear.padding import fill_of, spatial_widths
@@ -12,7 +13,10 @@ from graphmill.passes.linear.padding import fill_of, spatial_widths
 
 @rule(op.Einsum(...), enabled=False, proves_shape=True)
 def decompose_einsum(m: Match) -> Value:
-    """Einsum -> Transpose, Unsqueeze, MatMul, Mul and ReduceSum"""
+    """Einsum -> Transpose, Unsqueeze, MatMul, Mul and ReduceSum
+
+    A dynamic size that is summed over no longer broadcasts where it turns out to be 1.
+    """
     return write_out_einsum(m)
 
 
@@ -52,6 +56,8 @@ def pad_to_conv(m: Match, x: Value) -> Value | Decline:
         return Decline("the padding is not zero")
     if x.shape is None or len(x.shape) < 3 or not isinstance(channels := x.shape[1], int):
         return Decline("the channels are unknown")
+    if not all(is_never_empty(size, m.graph.header) for size in x.shape[2:]):
+        return Decline("the input may be empty")
     pads = spatial_widths(m.root, len(x.shape))
     ones = m.const(np.ones([channels, *[1] * (len(x.shape) - 1)]), like=x.dtype)
     return m.op.Conv(x, ones, group=channels, pads=pads)

@@ -122,7 +122,8 @@ def group_norm_fusion(
 ) -> Value | Decline:
     """Reshape to groups, InstanceNormalization, Reshape back, * s + b -> GroupNormalization
 
-    Off, because onnxruntime expands that to a form which takes twice as long.
+    Off, because onnxruntime expands that to a form which takes twice as long, and which loses
+    digits where a group's mean is large beside its deviation.
     """
     shape, groups = x.shape or (), gamma.size
     channels = shape[1] if len(shape) > 2 else None

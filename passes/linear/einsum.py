@@ -23,7 +23,14 @@ class _Term(NamedTuple):
 def einsum_to_matmul(m: Match) -> Value | Decline:
     """Einsum -> MatMul, Mul, Transpose or ReduceSum, where the equation is just that"""
     result = write_out_einsum(m)
-    return result if len(m.staged) < 2 else Decline("the equation takes several operators")
+    if len(m.staged) > 1:
+        return Decline("the equation takes several operators")
+    if product := result.produced_by("MatMul"):
+        left, right = (operand.shape for operand in product.operands)
+        # Einsum broadcasts a size that turns out to be 1, and MatMul does not.
+        if product in m.staged and not (left and right and left[-1] == right[-2:][0]):
+            return Decline("the summed sizes may differ")
+    return result
 
 
 def write_out_einsum(m: Match) -> Value:

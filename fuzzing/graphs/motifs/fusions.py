@@ -218,6 +218,8 @@ def group_norm(g: Builder) -> Value:
     channels = groups * g.integer(1, 3)
     x = g.value(shape=[None, channels] + [g.near(FIXED, None)] * space)
     grouped = g.Reshape(x, [g.near(0, 1), groups, -1])
+    if any((s.var(-1) < 0.1 * s.mean(-1) ** 2).any() for s in grouped.samples if s.size):
+        raise Misfit("the rule says that it loses digits here")
     statistics = (g.weights(x, [groups]) for _ in range(2))
     y = g.InstanceNormalization(grouped, *statistics, epsilon=g.pick(None, 0.25))
     return scaled_and_shifted(g, g.Reshape(y, g.Shape(x)), [channels] + [1] * space)

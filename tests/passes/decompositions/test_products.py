@@ -52,7 +52,7 @@ def test_div():
 
 def test_pad():
     constants = "int64[6] sides = {0, 0, 1, 0, 0, 2}, float[2,1,1] ones = {1, 1}"
-    Frame(pad_to_conv, "(float[N,2,W] x) => (float[N,2,?] y)", constants).rewrites(
+    Frame(pad_to_conv, "(float[N,2,5] x) => (float[N,2,?] y)", constants).rewrites(
         "y = Pad(x, sides)", "y = Conv<group = 2, pads = [1, 2]>(x, ones)"
     )
     Frame(pad_to_conv, "(float[N,C,W] x) => (float[N,C,?] y)", constants).keeps(

@@ -1,3 +1,4 @@
+import numpy as np
 import pytest
 from graph_text import Frame
 
@@ -33,3 +34,11 @@ def test_other_equations_stay():
         'y = Einsum<equation = "bij,kj->bik">(x, w)', "the equation takes several operators"
     )
     frame(1).keeps('y = Einsum<equation = "ii->i">(w)', "an operand repeats a label")
+
+
+def test_a_summed_size_that_may_broadcast_stays():
+    samples = [{"a": np.ones((2, 3), np.float32), "b": np.ones((1, 2), np.float32)}]
+    signature = "(float[2,K] a, float[L,2] b) => (float[2,2] y)"
+    Frame(einsum_to_matmul, signature, samples=samples).keeps(
+        'y = Einsum<equation = "ij,jk->ik">(a, b)', because="the summed sizes may differ"
+    )

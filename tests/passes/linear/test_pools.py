@@ -1,6 +1,7 @@
 import pytest
 from graph_text import Frame
 
+from graphmill.passes import find_pass
 from graphmill.passes.linear.padding import explicit_pads, pad_avgpool, pad_maxpool
 
 
@@ -54,4 +55,11 @@ def test_a_pool_does_not_take_the_padding_of_what_may_be_empty():
     sides = "int64[6] sides = {0, 0, 1, 0, 0, 1}"
     Frame(pad_avgpool, "(float[1,2,N] x) => (float[1,2,?] y)", sides).keeps(
         "p = Pad(x, sides) y = AveragePool<kernel_shape = [2]>(p)", "the input may be empty"
+    )
+
+
+def test_what_may_be_empty_is_not_padded_by_a_convolution():
+    sides = "int64[6] sides = {0, 0, 1, 0, 0, 1}"
+    Frame(find_pass("pad-to-conv"), "(float[1,2,N] x) => (float[1,2,?] y)", sides).keeps(
+        "y = Pad(x, sides)", "the input may be empty"
     )
