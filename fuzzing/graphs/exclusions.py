@@ -43,6 +43,10 @@ def _accident(node: onnx.NodeProto, x: Value, last: Value) -> str | None:
             return None if is_finite(x) else "it spreads a NaN by weights of 0"
         case "Softplus" if x.dtype == np.float16 and any((s > 80).any() for s in x.samples):
             return "in float16 it overflows on the way"
+        case "Cast" if x.dtype.kind == "f" and not _fits_integers(x, int(settings["to"] or 0)):
+            return "no integer of that type stands for the number"
+        case "Conv" | "ConvTranspose" | "Gemm" | "MatMul" if _is_huge(x):
+            return "whether the sum overflows depends on its order"
         case "Gather" if x.dtype == object and x.rank > 1:
             return "the runtime copies only the first string of each row"
         case "Reshape" if settings.get("allowzero") and last.dtype == np.int64:
@@ -63,6 +67,21 @@ def _accident(node: onnx.NodeProto, x: Value, last: Value) -> str | None:
 
 def is_finite(x: Value) -> bool:
     return x.dtype.kind != "f" or all(np.isfinite(sample).all() for sample in x.samples)
+
+
+def _fits_integers(x: Value, to: int) -> bool:
+    dtype = onnx.helper.tensor_dtype_to_np_dtype(to)
+    if dtype.kind not in "iu":
+        return True
+    low, high = np.iinfo(dtype).min - 1, np.iinfo(dtype).max + 1
+    wide = (sample.astype(np.float64) for sample in x.samples)
+    return all(((sample > float(low)) & (sample < float(high))).all() for sample in wide)
+
+
+def _is_huge(x: Value) -> bool:
+    return x.dtype == np.float32 and any(
+        (np.isfinite(s) & (abs(s) > 1e37)).any() for s in x.samples
+    )
 
 
 def _holds_nan(x: Value) -> bool:

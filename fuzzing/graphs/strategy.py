@@ -66,6 +66,8 @@ def _options(g: Builder) -> dict[str, Any]:
     unfit = {rule for rule, holds in g.assumptions.items() if not all(map(holds, arrays))}
     if enabled := sorted(set(g.enabled) - unfit):
         options["enable"] = enabled
+    if "passes" in options and any(_ends_backward_at_the_top(g, node) for node in g.main.nodes):
+        options["passes"] = f"backward-slice-end,{options['passes']}"
     if g.chance(0.15):
         options.setdefault("opset", g.pick(*TARGETS))
     elif g.chance(0.12) and g.main.nodes and not options.keys() & {"opset", "passes"}:
@@ -77,3 +79,11 @@ def _options(g: Builder) -> dict[str, Any]:
             {"keep": [node.output[0]]},
         )
     return options
+
+
+def _ends_backward_at_the_top(g: Builder, node: onnx.NodeProto) -> bool:
+    """The checker takes such a Slice to be empty, until a rule of the default pipeline mends it."""
+    if node.op_type != "Slice" or len(node.input) < 5 or not node.input[4]:
+        return False
+    ends, steps = (g.by_name[node.input[slot]].samples[0] for slot in (2, 4))
+    return bool(((steps < 0) & (ends == np.iinfo(ends.dtype).max)).any())

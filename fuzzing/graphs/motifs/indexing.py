@@ -216,6 +216,7 @@ def nested_selections(g: Builder) -> Value:
 
 @motif(since=12)
 def range_check(g: Builder) -> Value:
+    g.options["disable"] = ["uniform-values-neutral"]  # Or that would come first.
     mask = g.value("bool", shape=[g.near(1, None), None])
     rows = g.value(shape=[g.dim_of((2, 3)) if mask.shape[0] == 1 else mask.shape[0], None])
     grid = g.Unsqueeze(_counting(g, rows, 0), axes=[1])

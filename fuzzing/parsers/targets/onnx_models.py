@@ -31,7 +31,7 @@ WORDS += ["data/../../secret.bin", "..\\secret.bin", "location", "offset", "leng
 WORDS += ["ai.onnx", "ai.onnx.ml", "com.microsoft", "local", "value", "axis", "body", "x", "y", "N"]
 
 # What the checker lets pass and the importer rightly refuses.
-_STRICTER = re.compile(r"holds \d+ (bytes|strings), but|which is the limit")
+_STRICTER = re.compile(r"holds \d+ (bytes|strings), but|which is the limit|the invalid path")
 
 
 def models() -> list[onnx.ModelProto]:
