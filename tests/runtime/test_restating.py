@@ -33,7 +33,7 @@ def in_latin_folder(folder):
     "save",
     [
         save_snapshot,
-        lambda folder: save_snapshot(folder, "../shared"),
+        lambda folder: save_snapshot(folder, "../common"),
         hard_linked,
         in_latin_folder,
         lambda folder: save_model(folder / "m.onnx").rename(folder / f"{LATIN}.onnx"),
