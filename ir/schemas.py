@@ -79,12 +79,6 @@ class Schema:
     attribute_kinds: dict[str, AttrKind]
     defaults: dict[str, Attr]
 
-    @property
-    def has_function(self) -> bool:
-        """Whether ONNX defines the operator in terms of others."""
-        kinds = ("has_function", "has_context_dependent_function")
-        return any(getattr(self.onnx, kind) for kind in kinds)
-
 
 def qualified(domain: str, op_type: str) -> str:
     """`Relu` for a standard operator and `domain::Relu` for any other, so none is mistaken."""
