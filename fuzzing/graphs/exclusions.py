@@ -66,7 +66,11 @@ def _accident(node: onnx.NodeProto, x: Value, last: Value) -> str | None:
 
 
 def is_finite(x: Value) -> bool:
-    return x.dtype.kind != "f" or all(np.isfinite(sample).all() for sample in x.samples)
+    return all(map(has_only_finite, x.samples))
+
+
+def has_only_finite(array: Array) -> bool:
+    return array.dtype.kind != "f" or bool(np.isfinite(array).all())
 
 
 def _fits_integers(x: Value, to: int) -> bool:

@@ -1,8 +1,7 @@
 """The operators that the `decompose` rules write out, and that lowering the opset has to."""
 
-import numpy as np
-
 from fuzzing.graphs.builder import FIXED, Builder
+from fuzzing.graphs.exclusions import has_only_finite
 from fuzzing.graphs.motifs import motif
 from fuzzing.graphs.motifs.general import partner
 from fuzzing.graphs.values import ANY, FLOATS, INTEGERS, NUMBERS, Value
@@ -183,7 +182,7 @@ def split(g: Builder) -> Value:
 @motif(
     enable=["decompose-rnn", "split-bidirectional", "decompose-rnn"],
     weight=3,
-    assumes=lambda a: a.dtype.kind != "f" or np.isfinite(a).all(),
+    assumes=has_only_finite,
 )
 def recurrent(g: Builder) -> Value:
     op, gates = g.pick(("LSTM", 4), ("GRU", 3), ("RNN", 1))

@@ -1,8 +1,7 @@
 """Filters of zeros, and what their channels pass on the way to the next layer."""
 
-import numpy as np
-
 from fuzzing.graphs.builder import FIXED, Builder
+from fuzzing.graphs.exclusions import has_only_finite
 from fuzzing.graphs.motifs import motif
 from fuzzing.graphs.values import Value
 
@@ -38,7 +37,7 @@ def _on_the_way(g: Builder, x: Value, y: Value, dead: list[int]) -> Value:
     )()
 
 
-@motif(enable=["pruning"], weight=4, assumes=lambda a: a.dtype.kind != "f" or np.isfinite(a).all())
+@motif(enable=["pruning"], weight=4, assumes=has_only_finite)
 def dead_channels(g: Builder) -> Value:
     x, dead = g.value("float32", shape=[None, FIXED, 5, 5]), g.some(range(4))
     y = _sparse_conv(g, x, dead)

@@ -6,6 +6,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from fuzzing.graphs.builder import FIXED, Builder
+from fuzzing.graphs.exclusions import is_finite
 from fuzzing.graphs.motifs import motif
 from fuzzing.graphs.motifs.layout import transposed, view
 from fuzzing.graphs.values import Array, Dim, Misfit, Value, onnx_type
@@ -69,7 +70,7 @@ def any_grid(g: Builder, x: Value, dtype: str | None = None) -> Grid:
 
 
 def quantize(g: Builder, x: Value, on: Grid) -> Value:
-    if not all(np.isfinite(sample).all() for sample in x.samples):
+    if not is_finite(x):
         raise Misfit("ONNX does not say what integer stands for NaN")
     is_default = on.zero.dtype == np.uint8 and not on.zero.any() and g.chance()
     zero = None if is_default else g.const(on.zero)
